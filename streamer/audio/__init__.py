@@ -1,0 +1,1 @@
+"""Where sound comes from, and whether it is speech."""

@@ -1,0 +1,1 @@
+"""Manifests, rating files and public corpora."""

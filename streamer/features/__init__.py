@@ -1,0 +1,1 @@
+"""From speech to the numbers that models read."""

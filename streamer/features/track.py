@@ -1,0 +1,42 @@
+"""The speech frames of a recording, as training, evaluation and the learner keep them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from streamer.units import FRAME_S, Bools, Floats, Ints, View
+
+
+@dataclass(frozen=True)
+class Track:
+    """One row for each frame that the gate called speech, in order. It holds no audio."""
+
+    seq: Ints  # the frame's number in its recording
+    fresh: Bools  # the short memory was cleared just before this frame
+    level_db: Floats
+    features: dict[View, Floats]  # (frames, features), as the live pipeline computed them
+
+    def __len__(self) -> int:
+        return len(self.seq)
+
+    @property
+    def time(self) -> Floats:
+        return self.seq * FRAME_S
+
+    def __getitem__(self, rows: slice | Bools | Ints) -> Self:
+        features = {view: values[rows] for view, values in self.features.items()}
+        return type(self)(self.seq[rows], self.fresh[rows], self.level_db[rows], features)
+
+    @classmethod
+    def join(cls, tracks: Sequence[Self]) -> Self:
+        return cls(
+            np.concatenate([track.seq for track in tracks]),
+            np.concatenate([track.fresh for track in tracks]),
+            np.concatenate([track.level_db for track in tracks]),
+            {
+                view: np.concatenate([track.features[view] for track in tracks])
+                for view in tracks[0].features
+            },
+        )

@@ -1,0 +1,1 @@
+"""Training, evaluation, the learner and the papers' studies."""

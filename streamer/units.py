@@ -1,0 +1,27 @@
+"""The rates, sizes and array types that every part shares."""
+
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+if TYPE_CHECKING:  # `--help` does not wait for NumPy
+    import numpy as np
+    from numpy.typing import NDArray
+
+SAMPLE_RATE = 16_000
+FRAME_RATE = 25
+FRAME_S = 1 / FRAME_RATE
+FRAME_SAMPLES = SAMPLE_RATE // FRAME_RATE
+
+Dimension: TypeAlias = Literal["arousal", "valence"]
+DIMENSIONS: tuple[Dimension, Dimension] = ("arousal", "valence")
+
+# A view is one kind of feature: statistics of openSMILE's LLDs, or the speech encoder's output.
+View: TypeAlias = Literal["lld", "encoder"]
+
+Floats: TypeAlias = "NDArray[np.floating[Any]]"
+Ints: TypeAlias = "NDArray[np.integer[Any]]"
+Bools: TypeAlias = "NDArray[np.bool_]"
+Samples: TypeAlias = "NDArray[np.int16]"  # mono, at SAMPLE_RATE
+
+
+def frames_in(seconds: float) -> int:
+    return round(seconds * FRAME_RATE)
