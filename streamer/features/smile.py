@@ -1,0 +1,127 @@
+"""openSMILE as a stream: each frame of audio in gives exactly four rows of 65 LLDs out."""
+
+import ctypes
+import functools
+import importlib.util
+import os
+import threading
+from collections import deque
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import numpy as np
+
+from streamer.files import BUNDLED
+from streamer.units import FRAME_SAMPLES, Floats, Samples, frames_in
+
+LLDS = 65
+HOPS = 4  # LLD rows in a frame, 10 ms apart
+HOP_SAMPLES = FRAME_SAMPLES // HOPS
+# A row needs a 60 ms window, and pitch smoothing one row more. An engine primed with this many
+# samples answers each frame at once, and its newest window is centred on the frame's start.
+DELAY_SAMPLES = 6 * HOP_SAMPLES
+WRITE_FRAMES = 50  # at once: half of the input buffer in config/opensmile.conf
+# openSMILE's pitch timing slips after 2**24 rows, and it crashes at 2**25 (93 hours).
+LIFETIME_FRAMES = frames_in(3600)
+HANDOVER_FRAMES = frames_in(4)  # replayed to a new engine, whose filters then match the old one's
+PATIENCE_S = 30
+
+
+def smile_folder() -> Path:
+    spec = importlib.util.find_spec("opensmile")
+    if spec is None or spec.origin is None:
+        raise ModuleNotFoundError("No module named 'opensmile'")
+    return Path(spec.origin).parent / "core"
+
+
+@functools.cache
+def binding() -> Any:
+    """openSMILE's ctypes module alone. `import opensmile` would add pandas, and 100 MB."""
+    spec = importlib.util.spec_from_file_location("smile_binding", smile_folder() / "lib.py")
+    if spec is None or spec.loader is None:
+        raise ModuleNotFoundError("No module named 'opensmile.core.lib'")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    # It encodes paths as ASCII, which fails under a home folder such as /home/zoë.
+    vars(module)["bytes"] = lambda text, _encoding: os.fsencode(text)
+    return module
+
+
+class Engine:
+    """One openSMILE instance and the thread that runs it. It belongs to one calling thread."""
+
+    def __init__(self) -> None:
+        buffer = BUNDLED / "config" / "opensmile_buffer.conf"
+        options = dict.fromkeys(("bufferModeConf", "bufferModeRbConf", "bufferModeRbLagConf"), buffer)
+        options["core"] = smile_folder() / "config/compare/ComParE_2016_core.lld.conf.inc"
+        self._smile = binding().OpenSMILE()
+        self._smile.initialize(str(BUNDLED / "config" / "opensmile.conf"), options, loglevel=0)
+        self._rows = bytearray()
+        self._wanted_bytes = 0
+        self._answers: SimpleQueue[bytearray] = SimpleQueue()
+        self._callback = binding().ExternalSinkCallbackEx(self._receive)
+        binding().smileapi.smile_extsink_set_data_callback_ex(
+            self._smile._smileobj, b"output", self._callback, None
+        )
+        self._write(bytes(2 * DELAY_SAMPLES))
+        self._thread = threading.Thread(target=self._smile.run, name="opensmile", daemon=True)
+        self._thread.start()
+
+    def process(self, audio: Samples) -> Floats:
+        """From (frames, FRAME_SAMPLES) to (frames * HOPS, LLDS)."""
+        answer = bytearray()
+        for start in range(0, len(audio), WRITE_FRAMES):
+            block = audio[start : start + WRITE_FRAMES]
+            self._wanted_bytes = len(block) * HOPS * LLDS * 4
+            self._write(block.tobytes())
+            try:
+                answer += self._answers.get(timeout=PATIENCE_S)
+            except Empty:
+                raise RuntimeError("openSMILE stopped answering") from None
+        return np.frombuffer(answer, np.float32).reshape(-1, LLDS)
+
+    def close(self) -> None:
+        # `abort` raises until the thread is inside `run`; an answer proves that it is.
+        self.process(np.zeros((1, FRAME_SAMPLES), np.int16))
+        self._smile.abort()
+        self._thread.join()
+        self._smile.free()
+        del self._callback  # it refers back to self
+
+    def _write(self, data: bytes) -> None:
+        if not self._smile.external_audio_source_write_data("input", data):
+            raise RuntimeError("openSMILE refused audio")
+
+    def _receive(self, data: Any, rows: int, columns: int, _meta: Any, _user: Any) -> int:
+        self._rows += ctypes.string_at(data, rows * columns * 4)
+        if len(self._rows) >= self._wanted_bytes:
+            answer, self._rows = self._rows, bytearray()
+            self._answers.put(answer)
+        return 1
+
+
+class SmileStream:
+    """An Engine that is replaced long before it wears out, without a seam."""
+
+    def __init__(self, lifetime_frames: int = LIFETIME_FRAMES) -> None:
+        self._lifetime_frames = lifetime_frames
+        self._recent: deque[Samples] = deque(maxlen=HANDOVER_FRAMES)
+        self._engine = Engine()
+        self._age_frames = 0
+
+    def process(self, audio: Samples) -> Floats:
+        """From (frames, FRAME_SAMPLES) to (frames * HOPS, LLDS)."""
+        remaining = self._lifetime_frames - self._age_frames
+        if len(audio) > remaining:  # the handover falls on one frame, whatever the block size
+            before = self.process(audio[:remaining])
+            self._engine.close()
+            self._engine, self._age_frames = Engine(), 0
+            self._engine.process(np.array(self._recent))
+            return np.concatenate([before, self.process(audio[remaining:])])
+        self._age_frames += len(audio)
+        self._recent.extend(audio)
+        return self._engine.process(audio)
+
+    def close(self) -> None:
+        self._engine.close()
