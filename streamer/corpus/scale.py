@@ -1,0 +1,34 @@
+"""Rating scales, and their mapping to −1 to 1."""
+
+import math
+from dataclasses import dataclass
+
+from streamer.errors import UserError
+
+OVERSHOOT = 0.01  # of half the range: joysticks and rounding go slightly past the ends
+
+
+@dataclass(frozen=True)
+class Scale:
+    low: float
+    high: float
+
+    def __post_init__(self) -> None:
+        if not -math.inf < self.low < self.high < math.inf:
+            raise UserError(f"A scale runs from low to high, not from {self}.")
+
+    def __str__(self) -> str:
+        return f"{self.low:g} to {self.high:g}"
+
+
+def to_unit(value: float, scale: Scale | None) -> float:
+    """The rating on −1 to 1, with the scale's middle at zero. Raises ValueError if it is outside.
+
+    No scale means −1 to 1: a scale is never guessed from the values.
+    """
+    unit = (2 * value - scale.low - scale.high) / (scale.high - scale.low) if scale else value
+    if abs(unit) > 1 + OVERSHOOT:
+        if scale:
+            raise ValueError(f"{value:g} is outside the scale {scale}")
+        raise ValueError(f"{value:g} is outside -1 to 1; give its scale, as in --scale 1 9")
+    return math.copysign(1, unit) if abs(unit) > 1 else unit
