@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 
 from streamer import __version__
 from streamer.files import replacing
+from streamer.learning.terminal import cell
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
@@ -86,13 +87,6 @@ def image(figure: Figure, caption: str) -> Html:
     return Html(
         f'<figure><img src="{source}" alt="{text}"><figcaption>{text}</figcaption></figure>'
     )
-
-
-def cell(value: object) -> str:
-    """A value as tables show it: two decimals, and a dash for none."""
-    if value is None or value != value:
-        return "-"
-    return f"{value:z.2f}" if isinstance(value, float) else str(value)
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Html:

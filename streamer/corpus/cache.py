@@ -1,0 +1,93 @@
+"""Features kept between runs. They describe a voice, so they are private and filed by speaker."""
+
+import hashlib
+import logging
+import os
+import shutil
+import time
+import zipfile
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamer import __version__
+from streamer.files import replacing
+
+FORMAT_VERSION = 1
+MAX_BYTES = 2 * 2**30
+MAX_UNUSED_S = 30 * 86_400
+
+Arrays: TypeAlias = dict[str, NDArray[Any]]
+
+log = logging.getLogger(__name__)
+
+
+def cached(
+    state_dir: Path, speaker: str, file: Path, recipe: object, compute: Callable[[], Arrays]
+) -> Arrays:
+    """What `compute` makes of `file`, computed again only if the file or the recipe changed.
+
+    The `repr` of `recipe` must hold everything else that the result depends on.
+    Call `trim` after a batch.
+    """
+    stat = file.stat()
+    identity = (str(file.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    key = _digest(repr((FORMAT_VERSION, __version__, identity, recipe)))
+    entry = _folder(state_dir, speaker) / f"{key}.npz"
+    with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile):  # absent or damaged
+        with entry.open("rb") as stored:
+            arrays: Arrays = dict(np.load(stored))
+        os.utime(entry)
+        return arrays
+    arrays = compute()
+    try:
+        for folder in (state_dir, entry.parent.parent, entry.parent):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with replacing(entry) as draft:
+            np.savez(draft, allow_pickle=False, **arrays)
+    except OSError as error:
+        _warn_once(f"Features are not cached in {state_dir}: {error.strerror}.")
+    return arrays
+
+
+def trim(state_dir: Path) -> None:
+    """Remove what has lain unused for long, and then the least recently used beyond the limit."""
+    entries = []
+    for entry in (state_dir / "cache").glob("*/*"):
+        with suppress(OSError):  # another run may be trimming too
+            entries.append((entry.stat(), entry))
+    total, oldest = 0, time.time() - MAX_UNUSED_S
+    for stat, entry in sorted(entries, key=lambda pair: -pair[0].st_mtime):
+        total += stat.st_size
+        if total > MAX_BYTES or stat.st_mtime < oldest:
+            with suppress(OSError):
+                entry.unlink()
+                entry.parent.rmdir()  # only if that was its last
+
+
+def forget(state_dir: Path, speaker: str) -> int:
+    """Remove everything cached about one speaker. Returns the number of files."""
+    folder = _folder(state_dir, speaker)
+    if not folder.is_dir():
+        return 0
+    count = len(list(folder.iterdir()))
+    shutil.rmtree(folder)
+    return count
+
+
+def _folder(state_dir: Path, speaker: str) -> Path:
+    return state_dir / "cache" / _digest(speaker)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning(message)
