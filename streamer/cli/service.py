@@ -1,0 +1,89 @@
+"""`service`: start the daemon at boot, or stop doing so."""
+
+import os
+import sys
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, TypeAlias
+
+from typer import Option, Typer
+
+from streamer import service
+from streamer.cli.options import Channel, Config, Device, PoolFile, StateDir
+from streamer.errors import UserError
+from streamer.settings import load_settings
+
+User: TypeAlias = Annotated[
+    bool, Option("--user", help="In your own session, for a desktop with PipeWire or PulseAudio.")
+]
+DryRun: TypeAlias = Annotated[bool, Option("--dry-run", help="Show the steps; change nothing.")]
+
+command = Typer(help="Run the daemon as a systemd service.")
+
+
+@command.command()
+def install(
+    device: Device = None,
+    channel: Channel = None,
+    web: Annotated[bool, Option("--web", help="Serve the live monitor.")] = False,
+    learn: Annotated[bool, Option("--learn", help="Run the learner.")] = False,
+    config: Config = None,
+    pool: PoolFile = None,
+    state_dir: StateDir = None,
+    user: User = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Write the unit, and start it now and at every boot. Run it again to change the options."""
+    config, pool = (path and path.resolve() for path in (config, pool))
+    # A mistake in the settings shows here, not in the journal.
+    settings = load_settings(
+        config, {"pool": pool, "state_dir": state_dir, "input.channel": channel}
+    )
+    state = Path(settings.state_dir)
+    if state == service.state_path(user=True):
+        state = service.state_path(user)
+    named = (config, settings.pool, settings.network.keys, settings.encoder.weights)
+    reads = [Path(path) for path in named if path]
+    for path in reads:
+        path.stat()
+
+    run = [str(Path(sys.argv[0]).resolve()), "run"]
+    options = {"--device": device, "--channel": channel, "--config": config, "--pool": pool}
+    for flag, value in options.items():
+        run += [] if value is None else [flag, str(value)]
+    run += ["--web"] * web + ["--learn"] * learn
+    plan = service.install_plan(run, user, reads, state)
+    if not user:
+        for warning in service.access_warnings([*service.installation(), *reads], state):
+            print(f"warning: {warning}", file=sys.stderr)
+    if _carry_out(plan, user, dry_run):
+        print(
+            f"Running. Its state is in {state}, and its log in `{service.journal_command(user)}`."
+        )
+        if web or settings.web.enabled:
+            print(f"The monitor is at http://127.0.0.1:{settings.web.port}/")
+        if user:
+            print("It starts when you log in. To start it at boot: loginctl enable-linger")
+
+
+@command.command()
+def uninstall(user: User = False, dry_run: DryRun = False) -> None:
+    """Stop the service and remove its unit. Recordings and learned models stay."""
+    if _carry_out(service.uninstall_plan(user), user, dry_run):
+        print(f"Removed. Its state folder stays (by default {service.state_path(user)}).")
+
+
+def _carry_out(plan: Sequence[service.Step], user: bool, dry_run: bool) -> bool:
+    if not dry_run:
+        if not Path("/run/systemd/system").is_dir():
+            raise UserError("systemd is not running here. --dry-run shows the unit all the same.")
+        if not user and os.geteuid():
+            raise UserError("A system service needs root. Use sudo, or add --user.")
+    for step in plan:
+        print(f"would {'run ' * isinstance(step, service.Run)}{step}" if dry_run else step)
+        if not dry_run:
+            step.apply()
+        elif isinstance(step, service.Write):
+            print(textwrap.indent(step.text, "    "))
+    return not dry_run

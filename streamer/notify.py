@@ -1,0 +1,110 @@
+"""What the daemon tells systemd and its journal. None of it needs systemd to be there."""
+
+import logging
+import os
+import socket
+import sys
+import time
+from collections import Counter
+from contextlib import suppress
+
+from streamer.messages import Message, Status
+
+LOG_PERIOD_S = 600
+LOG_BURST = 20  # lines in a period, from each place in the code
+
+
+class Notifier:
+    """An output that speaks sd_notify(3).
+
+    It has no timer of its own: if the worker stops, so do the watchdog's pings.
+    """
+
+    def __init__(self) -> None:
+        address = os.environ["NOTIFY_SOCKET"]
+        self._address = "\0" + address[1:] if address.startswith("@") else address
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._socket.setblocking(False)
+        self._seq: int | None = None
+        self._told = ""
+
+    def send(self, message: Message) -> None:
+        if not isinstance(message, Status) or message.seq == self._seq:
+            return
+        self._seq = message.seq
+        text = " ".join(_describe(message).split())  # a newline would start another assignment
+        if text == self._told:
+            self._notify("WATCHDOG=1")
+        elif self._notify(f"READY=1\nWATCHDOG=1\nSTATUS={text}"):
+            self._told = text
+
+    def close(self) -> None:
+        self._notify("STOPPING=1")
+        self._socket.close()
+
+    def _notify(self, text: str) -> bool:
+        with suppress(OSError):  # systemd is busy or reloading: the next status tries again
+            return self._socket.sendto(text.encode(errors="replace"), self._address) > 0
+        return False
+
+
+def _describe(status: Status) -> str:
+    """The line in `systemctl status`. Any user can read it, so it never says if someone speaks."""
+    source = status.parts.get("input", {})
+    if status.state == "no_input":
+        return f"No input: {source.get('problem') or 'waiting for the microphone'}"
+    text = "Paused" if status.state == "paused" else "Listening"
+    if device := source.get("device"):
+        text += f" ({device})"
+    if recording := status.parts.get("recording", {}).get("name"):
+        text += f", recording {recording}"
+    return text
+
+
+class RateLimit(logging.Filter):
+    """Keeps a flapping cable from wearing out an SD card, without hiding any other message."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._period_ends = 0.0
+        self._passed: Counter[tuple[str, int]] = Counter()
+        self._dropped: Counter[tuple[str, int]] = Counter()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if (now := time.monotonic()) >= self._period_ends:
+            self._period_ends = now + LOG_PERIOD_S
+            self._passed.clear()
+        place = record.pathname, record.lineno
+        self._passed[place] += 1
+        if self._passed[place] > LOG_BURST:
+            self._dropped[place] += 1
+            return False
+        if dropped := self._dropped.pop(place, 0):
+            record.msg, record.args = f"{record.getMessage()} ({dropped} such lines left out)", ()
+        return True
+
+
+class _JournalFormatter(logging.Formatter):
+    """Starts each line with its syslog priority, so that `journalctl -p warning` works."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        priority = {"DEBUG": 7, "INFO": 6, "WARNING": 4}.get(record.levelname, 3)
+        return "\n".join(f"<{priority}>{line}" for line in super().format(record).splitlines())
+
+
+def log_for_journal() -> None:
+    """Limits the rate of the log, and marks priorities if standard error is the journal."""
+    stream = os.fstat(2)
+    for handler in logging.getLogger().handlers:
+        handler.addFilter(RateLimit())
+        # A terminal that a service started inherits the variable, but not the stream.
+        if os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}":
+            handler.setFormatter(_JournalFormatter())
+
+
+def forbid_core_dumps() -> None:
+    """A dump would hold the last seconds of audio. Child processes inherit the limit."""
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
