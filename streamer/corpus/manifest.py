@@ -133,6 +133,11 @@ class _RowReader:
                     if values[dimension] is not None:
                         raise ValueError(f"the row has a value in `{dimension}` too; keep one")
                     ratings[dimension] = self._ratings(paths, dimension, file, duration)
+                    if all(trace.time[-1] < (times["start"] or 0) for trace in ratings[dimension]):
+                        raise ValueError(
+                            "the ratings end before the span starts; their times must count "
+                            "from the recording's start"
+                        )
         labeller = record["labelled_by"].casefold()
         if labeller not in ("", "person", "machine"):
             self.problems[f"labelled_by: {labeller!r} is not `person` or `machine`"].append(line)

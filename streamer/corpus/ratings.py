@@ -16,7 +16,7 @@ from streamer.errors import UserError
 from streamer.units import DIMENSIONS, FRAME_S, Dimension, Floats
 
 TIME_COLUMNS = ("time", "time_s", "times", "second", "seconds", "frametime", "frame_time")
-NOT_RATERS = ("", "button", "b", "frame", "index", "instance_name", "name", "note", "notes")
+NOT_RATERS = ("", "button", "b", "frame", "index", "instance_name", "name")
 AXIS_NAMES = {
     "arousal": re.compile(r"arousal|activation"),
     "valence": re.compile(r"valence|pleasure|pleasant"),
@@ -154,7 +154,13 @@ def _rater_columns(table: Table, dimension: Dimension, two_axes: bool) -> list[i
             f"{table.path} rates {axes}, not {dimension}. If one of its columns is {dimension}, "
             "name it so."
         )
-    return list(names)
+    return [i for i in names if not _holds_words(table, i)] or list(names)
+
+
+def _holds_words(table: Table, column: int) -> bool:
+    """Whether the column is one of remarks, without a single number."""
+    cells = (cells[column] for _, cells in table.rows if column < len(cells))
+    return not any(cell.lstrip("+−-.,")[:1].isdigit() for cell in cells)
 
 
 def _arff(table: Table, recording: str) -> Table:

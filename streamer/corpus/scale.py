@@ -30,5 +30,5 @@ def to_unit(value: float, scale: Scale | None) -> float:
     if abs(unit) > 1 + OVERSHOOT:
         if scale:
             raise ValueError(f"{value:g} is outside the scale {scale}")
-        raise ValueError(f"{value:g} is outside -1 to 1; give its scale, as in --scale 1 9")
+        raise ValueError("the rating is outside -1 to 1; give its scale, as in --scale 1 9")
     return math.copysign(1, unit) if abs(unit) > 1 else unit

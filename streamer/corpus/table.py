@@ -25,7 +25,7 @@ _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([., '’])[0-9]{3}(?:\1[0-9]{3})*(?
 _EITHER_WAY = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1,250: a decimal, or a thousand?
 _DECIMAL = re.compile(r"[+−-]?[0-9]*([.,])[0-9]+")
 _CLOCK = re.compile(r"(?:([0-9]{1,2}):)?([0-9]{1,4}):([0-5][0-9](?:[.,][0-9]+)?)")
-_FORMULA = re.compile(r"'*\s*[=+@-]")
+_ACTIVE = re.compile(r"'*\s*[=+@#-]")  # a formula to a spreadsheet, or a comment to us
 _TYPOGRAPHY = str.maketrans("−–\u00a0\u202f", "--  ")
 
 
@@ -107,7 +107,7 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool], expected: str
                 rows = [
                     (number, row)
                     for number, row in _records(path, text, separator, strict_after=line)
-                    if number > line and any(row) and row != cells and not _is_comment(row)
+                    if number > line and any(row) and row != cells
                 ]
                 return Table(path, separator, above, cells, line, rows)
             above.append(cells)
@@ -134,7 +134,7 @@ def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[obje
 def _cell(value: object) -> object:
     if isinstance(value, str | Path):
         text = str(value).replace("\r\n", "\n").replace("\r", "\n")
-        return f"'{text}" if _FORMULA.match(text) else text
+        return f"'{text}" if _ACTIVE.match(text) else text
     return None if value != value else value
 
 
@@ -164,7 +164,8 @@ def _records(
                 number += 1
                 if any(cells[MAX_COLUMNS:]):
                     raise csv.Error(f"more than {MAX_COLUMNS} columns")
-                yield number, [_text(cell) for cell in cells[:MAX_COLUMNS]]
+                comment = strict and _is_comment(cells)
+                yield number, [] if comment else [_text(cell) for cell in cells[:MAX_COLUMNS]]
     except csv.Error as error:
         if strict_after:
             raise UserError(f"{path}, near row {number + 1}: {error}. Check its quotes.") from None
@@ -173,10 +174,11 @@ def _records(
 def _text(cell: str) -> str:
     """Undoes the two ways of telling a spreadsheet that a cell is text: '=x and ="007"."""
     cell = cell.strip().strip("\ufeff\u200b\x1a")
-    if cell.startswith("'") and _FORMULA.match(cell):
+    if cell.startswith("'") and _ACTIVE.match(cell):
         return cell[1:]
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
 
 
 def _is_comment(cells: list[str]) -> bool:
-    return cells[0].startswith("# ") or (cells[0].startswith("#") and not any(cells[1:]))
+    first = cells[0] if cells else ""
+    return first.startswith("# ") or (first.startswith("#") and not any(cells[1:]))

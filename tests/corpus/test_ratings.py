@@ -1,0 +1,135 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from streamer.corpus.ratings import read_ratings
+from streamer.corpus.scale import Scale
+from streamer.errors import UserError
+
+NAN = np.nan
+RECOLA = "time;FM1 ;FF1 \n0.00;0.1;-0.1\n0.04;0.2;-0.2\n0.08;0.3;-0.3\n"
+ARFF = """% made for this test
+@relation ratings
+@attribute Instance_name string
+@attribute frameTime numeric
+@attribute GoldStandard numeric
+
+@data
+dev_1,0.00,-0.5
+dev_1,0.04,-0.25
+dev_2,0.00,0.5
+dev_2,0.04,0.25
+"""
+CARMA = """"Time of Rating","2-Jan-2026 10:00:00"
+"Multimedia File","talk.mp4"
+"Minimum Value",1
+"Maximum Value",9
+"Second","Rating"
+%%%%%%,%%%%%%
+1,9
+2,7
+3,NaN
+4,1
+"""
+DARMA = """Multimedia File,talk.mp4,,
+Magnitude,1000,,
+Second,Valence,Arousal,Button
+%%%%%%,%%%%%%,%%%%%%,%%%%%%
+0.5,100,-500,0
+1.0,200,-1000,1
+"""
+
+
+def annemo(*events):
+    line = '"Fri, 02 Jan 2026 10:00:00 GMT","17673","{}","talk.mp4","{}","{}","{}","true"\n'
+    return "".join(line.format(*event) + 'Social,"ann","talk.mp4","3"\n' for event in events)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, dimension="arousal", recording="talk", scale=None):
+        (tmp_path / "ratings.csv").write_text(text)
+        return read_ratings(tmp_path / "ratings.csv", dimension, recording, scale)
+
+    return read
+
+
+def at(trace, *times):
+    return trace.at(np.array(times))
+
+
+@pytest.mark.parametrize("text", [RECOLA, RECOLA.replace(".", ","), RECOLA.replace(";", "\t")])
+def test_recola(read, text):
+    first, second = read(text)
+    assert (first.rater, second.rater) == ("FM1", "FF1")
+    assert_allclose(at(second, 0, 0.06, 0.08, 1), [-0.1, -0.25, -0.3, NAN])
+
+
+def test_arff_gives_the_instance_named_like_the_recording(read):
+    [trace] = read(ARFF, recording="dev_2")
+    assert_allclose(trace.value, [0.5, 0.25])
+    with pytest.raises(UserError, match="dev_1, dev_2"):
+        read(ARFF)
+
+
+def test_carma_declares_its_scale_and_stamps_the_end_of_each_bin(read):
+    [trace] = read(CARMA, scale=Scale(-100, 100))
+    assert_allclose(at(trace, 0, 0.5, 1, 1.5, 2.5, 3.5), [1, 1, 0.75, 0.5, NAN, -1])
+
+
+def test_darma_axes_are_found_by_name(read):
+    assert_allclose(at(read(DARMA, "arousal")[0], 0.25, 0.75), [-0.5, -1])
+    assert_allclose(at(read(DARMA, "valence")[0], 0.25, 0.75), [0.1, 0.2])
+
+
+def test_darmas_default_axes_are_not_valence_and_arousal(read):
+    with pytest.raises(UserError, match="rates Communion and Agency, not arousal"):
+        read(DARMA.replace("Valence,Arousal", "Communion,Agency"))
+
+
+def test_annemo_holds_each_value_and_keeps_the_later_pass(read):
+    text = annemo(
+        ("ann", "arousal", 1, 0.2),
+        ("ann", "arousal", 5, 0.9),
+        ("ann", "arousal", 4, -0.4),  # after a rewind
+        ("ann", "arousal", 9, 0.0),
+        ("ann", "valence", 0, 0.7),
+        ("ann", "valence", 9, 0.7),
+        ("bo", "arousal", 0, 0.1),
+        ("bo", "arousal", 9, 0.1),
+    )
+    ann, _ = read(text)
+    assert_allclose(at(ann, 0, 3.9, 6, 20), [NAN, 0.2, -0.4, NAN])
+    assert_allclose(at(read(text, "valence")[0], 3), [0.7])
+
+
+def test_a_labs_own_table_with_both_dimensions(read):
+    text = "Time (s),Valence A,Arousal A,Arousal B\n0,1,5,3\n1,1,5,3\n"
+    assert [trace.value[0] for trace in read(text, scale=Scale(1, 5))] == [1, 0]
+
+
+def test_a_long_break_between_rows_is_not_bridged(read):
+    [trace] = read("time,a\n0,0\n1,0\n2,0\n60,1\n61,1\n")
+    assert_allclose(at(trace, 1.5, 30, 60.5), [0, NAN, 1])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("time,a\n0,0\n1,50\n", "row 3: the rating is outside -1 to 1.*--scale"),
+        ("time,a\n1,0\n0,0\n", "row 3: the time 0 s is not later"),
+        ("time,a\n0,0,5\n1,0,5\n", "row 2: there are more cells"),
+        ("time,a\n0,\n1,\n", "holds no arousal ratings"),
+        ("time,valence\n0,0\n1,1\n", "rates valence, not arousal"),
+        ("a,b\n0,0\n", "has no column `time`"),
+        (CARMA.replace('Value",9', 'Value",1'), "declares a scale that cannot be used"),
+    ],
+)
+def test_faults_are_named(read, text, message):
+    with pytest.raises(UserError, match=message):
+        read(text)
+
+
+def test_a_column_of_remarks_is_not_a_rater(read):
+    traces = read("time,a,remark,b\n0,0,laughs,0\n1,1,,1\n")
+    assert [trace.rater for trace in traces] == ["a", "b"]

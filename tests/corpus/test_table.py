@@ -1,0 +1,101 @@
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from streamer.corpus import table as tables
+from streamer.corpus.table import read_table, write_table
+from streamer.errors import UserError
+
+
+def read(tmp_path, content):
+    path = tmp_path / "table.csv"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_table(path, lambda cells: "x" in [cell.lower() for cell in cells[1:]], "column x")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,x\n007,-1.5\n",
+        "\ufeffName;X\r\n007;-1,5\r\n;\r\n",
+        "sep=;\nname;x\n007;−1,5",
+        'My "first" study, wave 2\n\nname\tx\n\n 007 \t-1.5\n',
+        '"name","x"\r"007","-1,5"\r',
+        'name,x,,\n# a remark\nname,x,,\n"=""007""",-15e-1,,\n',
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
+    table = read(tmp_path, text)
+    [record] = [table.record(cells) for _, cells in table.rows]
+    assert (record["name"], table.number(record["x"])) == ("007", -1.5)
+
+
+def test_rows_are_numbered_as_in_a_spreadsheet(tmp_path):
+    table = read(tmp_path, 'Title\n\nname,x\n"two\nlines",1\n\nb,2\n')
+    assert [line for line, _ in table.rows] == [4, 6]
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("name;x\na;1,250", 1.25),
+        ("name,x\na,1.250", 1.25),
+        ('name,x\na,"1,250"\nb,"0,5"', 1.25),
+        ('name,x\na,"1,250.5"', 1250.5),
+        ("name;x\na;1.250,5", 1250.5),
+        ("name;x\na;1 250", 1250),
+        ("name,x\na,1:02:03.5", 3723.5),
+        ("name;x\na;2:03,5", 123.5),
+    ],
+)
+def test_numbers_and_times(tmp_path, text, value):
+    table = read(tmp_path, text)
+    assert table.seconds(table.rows[0][1][1]) == value
+
+
+@pytest.mark.parametrize("text", ['name,x\na,"1,250"', "name;x\na;1.250\nb;0,5"])
+def test_an_ambiguous_number_is_not_guessed(tmp_path, text):
+    table = read(tmp_path, text)
+    with pytest.raises(ValueError, match="decimal or a number of thousands"):
+        table.number(table.rows[0][1][1])
+
+
+@pytest.mark.parametrize("cell", ["inf", "1e999", "1_0", "50%", "1.2.3", "9" * 400])
+def test_what_is_not_a_number(tmp_path, cell):
+    with pytest.raises(ValueError, match="not a number"):
+        read(tmp_path, "name,x\n").number(cell)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "has no column x"),
+        ("name,x\nJosé,1".encode("cp1252"), "CSV UTF-8"),
+        ('name,x\n"open,1\nb,2\n', "near row 2.*quotes"),
+        ("name,x\n" + "1," * 2000, "columns"),
+    ],
+)
+def test_refusals_name_the_cause(tmp_path, content, message):
+    with pytest.raises(UserError, match=message):
+        read(tmp_path, content)
+
+
+def test_an_oversized_file_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "MAX_BYTES", 10)
+    with pytest.raises(UserError, match="larger than"):
+        read(tmp_path, "name,x\na,1\nb,2\n")
+
+
+def test_written_text_cannot_run_as_a_formula(tmp_path):
+    write_table(tmp_path / "t.csv", ["name", "x"], [["=1+1", -0.5], ["-a", math.nan], ["b", None]])
+    assert (tmp_path / "t.csv").read_text() == "name,x\n'=1+1,-0.5\n'-a,\nb,\n"
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(st.text("ab=+-@'\",;# \né", min_size=1).filter(lambda text: text == text.strip()))
+def test_written_text_reads_back_whole(tmp_path_factory, text):
+    path = tmp_path_factory.getbasetemp() / "round-trip.csv"
+    write_table(path, ["name", "x"], [[text, 1]])
+    assert read_table(path, lambda cells: cells == ["name", "x"], "").rows == [(2, [text, "1"])]
