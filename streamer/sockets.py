@@ -43,7 +43,7 @@ class Listener:
                 problem = (
                     "is in use, perhaps by another affect-streamer. Stop that, or choose"
                     if error.errno == errno.EADDRINUSE
-                    else f"cannot be opened: {zmq.strerror(error.errno)}. Choose"
+                    else f"cannot be opened: {zmq.strerror(error.errno or 0)}. Choose"
                 )
                 raise UserError(f"{address} {problem} another address with {flag}.") from None
             self.address = self.socket.get_string(zmq.LAST_ENDPOINT)

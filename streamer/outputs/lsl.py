@@ -1,0 +1,75 @@
+"""Lab Streaming Layer: a regular stream of readings, and an irregular one of markers."""
+
+import math
+import time
+from typing import get_args
+
+import pylsl
+
+from streamer import __version__
+from streamer.messages import Event, Message, Reading, State
+from streamer.outputs.text import subject
+from streamer.security import require_consent
+from streamer.settings import Settings
+from streamer.units import FRAME_RATE, FRAME_S
+
+STATES = get_args(State)
+CHANNELS = {
+    "arousal": "normalized",
+    "valence": "normalized",
+    "arousal_concordance": "normalized",
+    "valence_concordance": "normalized",
+    "level_db": "dBFS",
+    "held": "boolean",
+    "state": "code",
+    "seq": "frames",
+}
+# Receivers smooth timestamps as if no sample were missing, except across longer gaps than this.
+LONGEST_FILL = 500
+
+
+class LslOutput:
+    def __init__(self, settings: Settings) -> None:
+        # liblsl listens on every interface, whatever its configuration says about discovery.
+        require_consent("LSL", settings.network)
+        # Stable across restarts, so that receivers recover, and distinct for two daemons on a host.
+        source_id = f"affect-streamer {settings.source} {settings.network.bind}"
+        name = f"Affect {settings.source}"
+        readings = pylsl.StreamInfo(
+            name, "Affect", len(CHANNELS), FRAME_RATE, "double64", source_id
+        )
+        readings.set_channel_labels(list(CHANNELS))
+        readings.set_channel_units(list(CHANNELS.values()))
+        readings.desc().append_child_value("version", __version__)
+        readings.desc().append_child_value("states", " ".join(STATES))
+        markers = pylsl.StreamInfo(
+            f"{name} markers", "Markers", 1, pylsl.IRREGULAR_RATE, "string", f"{source_id} markers"
+        )
+        markers.set_channel_labels(["marker"])
+        self._readings = pylsl.StreamOutlet(readings)
+        self._markers = pylsl.StreamOutlet(markers)
+        self._previous: Reading | None = None
+
+    def send(self, message: Message) -> None:
+        stamp = pylsl.local_clock() - (time.monotonic() - message.t_mono)
+        if isinstance(message, Event):
+            text = subject(message)
+            if message.kind != "marker":
+                text = f"{message.kind} {text}".strip()
+            self._markers.push_sample([text], stamp)
+        elif isinstance(message, Reading):
+            self._fill_gap(message, stamp)
+            values = {name: getattr(message, name) for name in CHANNELS}
+            values["state"] = STATES.index(message.state)
+            sample = [math.nan if value is None else value for value in values.values()]
+            self._readings.push_sample(sample, stamp)
+
+    def close(self) -> None:
+        del self._readings, self._markers  # pylsl has no other way to close an outlet
+
+    def _fill_gap(self, reading: Reading, stamp: float) -> None:
+        previous, self._previous = self._previous, reading
+        if previous and previous.run == reading.run and reading.seq - previous.seq <= LONGEST_FILL:
+            for seq in range(previous.seq + 1, reading.seq):
+                sample = [seq if name == "seq" else math.nan for name in CHANNELS]
+                self._readings.push_sample(sample, stamp - (reading.seq - seq) * FRAME_S)
