@@ -1,0 +1,188 @@
+"""Publishing a recording again, with its original timing, for yoked and sham controls."""
+
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from itertools import chain, count
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from streamer import __version__
+from streamer.control import Controller, ControlServer
+from streamer.errors import UserError
+from streamer.messages import Event, Message, Output, Reading, Status
+from streamer.outputs import open_outputs
+from streamer.outputs.bids import Sent, read_recording
+from streamer.outputs.zeromq import Publisher
+from streamer.settings import Settings
+
+STATUS_EVERY_S = 1.0
+LEAD_IN_S = 0.5  # for subscribers that are already waiting to connect and compare clocks
+
+log = logging.getLogger(__name__)
+
+
+def replay(folder: Path, settings: Settings, cue: str | None) -> None:
+    player = Player(folder, settings.source, cue)
+    with ExitStack() as stack:
+        publisher = stack.enter_context(closing(Publisher(settings)))
+        player.outputs.append(publisher)
+        player.outputs += [stack.enter_context(closing(each)) for each in open_outputs(settings)]
+        controller = stack.enter_context(closing(Controller(player, settings)))
+        server = stack.enter_context(closing(ControlServer(controller, settings)))
+        player.reporters["addresses"] = lambda: {
+            "publish": publisher.address,
+            "control": server.address,
+        }
+        log.info(
+            "Replaying %s on %s, control on %s", folder.name, publisher.address, server.address
+        )
+        if cue:
+            log.info("Waiting for the marker %r", cue)
+        player.play()
+
+
+class Player:
+    """Stands in for the daemon's worker, so that an experiment runs against it unchanged.
+
+    Commands are acknowledged and published as events, but none alters the readings.
+    """
+
+    def __init__(self, folder: Path, source: str, cue: str | None) -> None:
+        self.frozen = False
+        self.outputs: list[Output] = []
+        self.reporters: dict[str, Callable[[], dict[str, Any]]] = {}
+        self._stamp: dict[str, Any] = {"source": source, "run": secrets.token_hex(6)}
+        self._cue = cue
+        self._cued = threading.Event()
+        self._shift = 0.0  # from the recording's monotonic clock to ours
+        self._numbers = count(1)
+        self._lock = threading.RLock()
+        self._status_due = 0.0
+        self._frames_lost = 0
+
+        self._start, self._script = _from_cue(read_recording(folder), cue, folder)
+        readings = (sent.message for sent in read_recording(folder))
+        first = next(message for message in readings if isinstance(message, Reading))
+        self._reading = replace(first, state="no_input")  # the latest, once we play
+        self._playing = False
+
+    def play(self) -> None:
+        ready = time.monotonic() + LEAD_IN_S
+        self._wait_until(ready - LEAD_IN_S / 2)
+        self._status_due = 0.0
+        if self._cue:
+            while not self._cued.wait(self._send_status_if_due()):
+                pass
+        else:
+            self._shift = ready - self._start
+        for t_sent, message in self._script:
+            self._wait_until(t_sent + self._shift)
+            t_mono = round(message.t_mono + self._shift, 6)
+            if isinstance(message, Reading):
+                self._send_reading(message, t_mono)
+            elif not message.kind.startswith("recording_"):
+                self._send_event(
+                    message.kind, t_mono, message.speaker, message.details | {"replayed": True}
+                )
+
+    def status(self) -> Status:
+        with self._lock:
+            reading = self._reading
+            return Status(
+                **self._stamp,
+                mode="replay",
+                pool=reading.pool,
+                speaker=reading.speaker,
+                t=time.time(),
+                t_mono=time.monotonic(),
+                version=__version__,
+                seq=reading.seq,
+                state=reading.state,
+                frames_lost=self._frames_lost,
+                frozen=self.frozen,
+                voting={},
+                parts={name: report() for name, report in self.reporters.copy().items()},
+            )
+
+    def emit(self, kind: str, t_mono: float | None = None, /, **details: Any) -> Event:
+        t_mono = time.monotonic() if t_mono is None else t_mono
+        event = self._send_event(kind, t_mono, self._reading.speaker, details)
+        if kind == "marker" and details["label"] == self._cue and not self._cued.is_set():
+            self._shift = t_mono - self._start
+            self._cued.set()
+        return event
+
+    def pause(self, t_mono: float) -> None:
+        """The readings go on as they were recorded."""
+
+    def resume(self, t_mono: float) -> None:
+        """Likewise."""
+
+    def new_speaker(self, reason: str) -> None:
+        self.emit("new_speaker", reason=reason)
+
+    def _wait_until(self, t_mono: float) -> None:
+        while (left := t_mono - time.monotonic()) > 0:
+            time.sleep(min(left, self._send_status_if_due()))
+
+    def _send_status_if_due(self) -> float:
+        """Returns the seconds until the next one."""
+        if (now := time.monotonic()) >= self._status_due:
+            self._status_due = now + STATUS_EVERY_S
+            self._send(self.status())
+        return self._status_due - now
+
+    def _send_reading(self, reading: Reading, t_mono: float) -> None:
+        if self._playing:
+            self._frames_lost += reading.seq - self._reading.seq - 1
+        self._playing = True
+        self._reading = replace(
+            reading, **self._stamp, mode="replay", t=_unix(t_mono), t_mono=t_mono
+        )
+        self._send(self._reading)
+
+    def _send_event(self, kind: str, t_mono: float, speaker: str, details: dict[str, Any]) -> Event:
+        with self._lock:
+            event = Event(
+                **self._stamp,
+                speaker=speaker,
+                number=next(self._numbers),
+                seq=self._reading.seq,
+                t=_unix(t_mono),
+                t_mono=t_mono,
+                kind=kind,
+                details=details,
+            )
+            self._send(event)
+        return event
+
+    def _send(self, message: Message) -> None:
+        with self._lock:
+            for output in self.outputs:
+                output.send(message)
+
+
+def _from_cue(
+    script: Iterator[Sent], cue: str | None, folder: Path
+) -> tuple[float, Iterator[Sent]]:
+    """When playing starts, on the recording's clock, and what follows."""
+    if not cue:
+        first = next(script)
+        return first.t_sent, chain([first], script)
+    for _, message in script:
+        if isinstance(message, Event) and (message.kind, message.details.get("label")) == (
+            "marker",
+            cue,
+        ):
+            return message.t_mono, script
+    raise UserError(f"{folder.name} has no marker {cue!r}. Its _events.tsv lists those it has.")
+
+
+def _unix(t_mono: float) -> float:
+    return round(t_mono + time.time() - time.monotonic(), 6)
