@@ -16,7 +16,7 @@ from streamer.errors import UserError
 from streamer.units import DIMENSIONS, FRAME_S, Dimension, Floats
 
 TIME_COLUMNS = ("time", "time_s", "times", "second", "seconds", "frametime", "frame_time")
-NOT_RATERS = ("", "button", "b", "frame", "index", "instance_name", "name")
+NOT_RATERS = ("", "button", "frame", "index", "instance_name", "name")
 AXIS_NAMES = {
     "arousal": re.compile(r"arousal|activation"),
     "valence": re.compile(r"valence|pleasure|pleasant"),
