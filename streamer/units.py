@@ -2,10 +2,6 @@
 
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-if TYPE_CHECKING:  # `--help` does not wait for NumPy
-    import numpy as np
-    from numpy.typing import NDArray
-
 SAMPLE_RATE = 16_000
 FRAME_RATE = 25
 FRAME_S = 1 / FRAME_RATE
@@ -17,10 +13,16 @@ DIMENSIONS: tuple[Dimension, Dimension] = ("arousal", "valence")
 # A view is one kind of feature: statistics of openSMILE's LLDs, or the speech encoder's output.
 View: TypeAlias = Literal["lld", "encoder"]
 
-Floats: TypeAlias = "NDArray[np.floating[Any]]"
-Ints: TypeAlias = "NDArray[np.integer[Any]]"
-Bools: TypeAlias = "NDArray[np.bool_]"
-Samples: TypeAlias = "NDArray[np.int16]"  # mono, at SAMPLE_RATE
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    Floats: TypeAlias = NDArray[np.floating[Any]]
+    Ints: TypeAlias = NDArray[np.integer[Any]]
+    Bools: TypeAlias = NDArray[np.bool_]
+    Samples: TypeAlias = NDArray[np.int16]  # mono, at SAMPLE_RATE
+else:  # so that `--help` does not wait for NumPy
+    Floats = Ints = Bools = Samples = Any
 
 
 def frames_in(seconds: float) -> int:

@@ -20,7 +20,7 @@ def read_blocks(path: Path, channel: int = 0) -> Iterator[Samples]:
     A file that breaks off gives what came before the break, and then raises UserError.
     """
     decoded = 0
-    with _opened(path) as container:
+    with opened(path) as container:
         stream = container.streams.audio[0]
         rate, channels = stream.rate, stream.channels
         if channel > channels:
@@ -43,7 +43,7 @@ def read_samples(path: Path, channel: int = 0) -> Samples:
 
 def duration_s(path: Path) -> float:
     """The length that the file declares, or 0 if it declares none."""
-    with _opened(path) as container:
+    with opened(path) as container:
         return (container.duration or 0) / av.time_base
 
 
@@ -54,7 +54,7 @@ def in_blocks(samples: Samples, frames: int = 50) -> Iterator[Samples]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[av.container.InputContainer]:
+def opened(path: Path) -> Iterator[av.container.InputContainer]:
     # An absolute path is never taken for a URL, and a playlist may not fetch one.
     options = {"protocol_whitelist": "file"}
     try:

@@ -4,7 +4,7 @@ Each module here holds one `command`: a function, or a Typer group. It imports w
 inside the function, so that `--help` is quick and the daemon stays small.
 """
 
-import importlib.util
+import importlib
 import logging
 import os
 import sys
@@ -40,9 +40,12 @@ def _application(first_argument: list[str]) -> typer.Typer:
     application = typer.Typer(add_completion=False, rich_markup_mode=None)
     application.callback()(_root)
     for name in [name for name in COMMANDS if name in first_argument] or COMMANDS:
-        if not importlib.util.find_spec(f"streamer.cli.{name}"):
+        try:
+            command = importlib.import_module(f"streamer.cli.{name}").command
+        except ImportError:
+            if name in first_argument:
+                raise
             continue
-        command = importlib.import_module(f"streamer.cli.{name}").command
         if isinstance(command, typer.Typer):
             application.add_typer(command, name=name)
         else:

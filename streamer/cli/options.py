@@ -31,3 +31,4 @@ Encoder: TypeAlias = Annotated[
     bool | None, Option("--encoder", help="Add the speech encoder as a second view.")
 ]
 Json: TypeAlias = Annotated[bool, Option("--json", help="Print JSON.")]
+Web: TypeAlias = Annotated[bool | None, Option("--web", help="Serve the live monitor page.")]

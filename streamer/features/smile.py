@@ -53,7 +53,9 @@ class Engine:
 
     def __init__(self) -> None:
         buffer = BUNDLED / "config" / "opensmile_buffer.conf"
-        options = dict.fromkeys(("bufferModeConf", "bufferModeRbConf", "bufferModeRbLagConf"), buffer)
+        options = dict.fromkeys(
+            ("bufferModeConf", "bufferModeRbConf", "bufferModeRbLagConf"), buffer
+        )
         options["core"] = smile_folder() / "config/compare/ComParE_2016_core.lld.conf.inc"
         self._smile = binding().OpenSMILE()
         self._smile.initialize(str(BUNDLED / "config" / "opensmile.conf"), options, loglevel=0)

@@ -2,11 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from streamer.features import VIEW_SIZES
 from streamer.units import FRAME_S, Bools, Floats, Ints, View
+
+
+class Heard(NamedTuple):
+    """One frame of speech: a row of a Track."""
+
+    seq: int
+    fresh: bool  # the short memory was cleared just before it
+    level_db: float
+    features: dict[View, Floats]  # a view that has nothing to say yet is absent
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,22 @@ class Track:
     def __getitem__(self, rows: slice | Bools | Ints) -> Self:
         features = {view: values[rows] for view, values in self.features.items()}
         return type(self)(self.seq[rows], self.fresh[rows], self.level_db[rows], features)
+
+    @classmethod
+    def of(cls, speech: Sequence[Heard], views: Sequence[View] = ("lld",)) -> Self:
+        """A view's features are NaN in the frames where it was absent."""
+        features = {
+            view: np.full((len(speech), VIEW_SIZES[view]), np.nan, np.float32) for view in views
+        }
+        for row, heard in enumerate(speech):
+            for view in heard.features.keys() & features.keys():
+                features[view][row] = heard.features[view]
+        return cls(
+            np.array([heard.seq for heard in speech], int),
+            np.array([heard.fresh for heard in speech], bool),
+            np.array([heard.level_db for heard in speech], np.float32),
+            features,
+        )
 
     @classmethod
     def join(cls, tracks: Sequence[Self]) -> Self:

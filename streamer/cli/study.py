@@ -1,0 +1,6 @@
+import typer
+
+from streamer.cli import study_cooperative
+
+command = typer.Typer(help="Repeat the experiments of the two papers.", rich_markup_mode=None)
+command.command("cooperative")(study_cooperative.command)

@@ -1,0 +1,89 @@
+"""The Cooperative Regression Model: from a frame's features to a verdict on each dimension."""
+
+from collections import deque
+
+import numpy as np
+
+from streamer.crm.consensus import HISTORY_FRAMES, Consensus, Verdict
+from streamer.crm.pool import Pool
+from streamer.units import DIMENSIONS, Floats, View
+
+WARM_UP_FRAMES = 5  # of speech, before there is a concordance worth the name
+
+
+class Panel:
+    """The members of one view: one matrix product, then a consensus for each dimension."""
+
+    def __init__(self, pool: Pool, view: View, quorum: float) -> None:
+        self._view = view
+        self._quorum = quorum
+        self._history: deque[Floats] = deque(maxlen=HISTORY_FRAMES)
+        self.seat(pool)
+
+    def seat(self, pool: Pool) -> None:
+        """Takes a new pool as if it had been listening all along."""
+        self._space = pool.spaces[self._view]
+        self._weights, self._biases = pool.matrix(self._view)
+        arousal, valence = (len(pool.of(dimension, self._view)) for dimension in DIMENSIONS)
+        self._groups = [
+            (columns, Consensus(size, self._quorum) if size else None)
+            for columns, size in ((slice(arousal), arousal), (slice(arousal, None), valence))
+        ]
+        self._replay()
+
+    def reset(self) -> None:
+        self._history.clear()
+        self._replay()
+
+    def update(self, features: Floats) -> list[Verdict | None]:
+        self._history.append(features)
+        predictions = self._predict(features)
+        return [
+            consensus.update(predictions[columns]) if consensus else None
+            for columns, consensus in self._groups
+        ]
+
+    def _predict(self, features: Floats) -> Floats:
+        return self._space.standardise(features) @ self._weights + self._biases
+
+    def _replay(self) -> None:
+        predictions = self._predict(np.reshape(self._history, (-1, len(self._weights))))
+        for columns, consensus in self._groups:
+            if consensus:
+                consensus.restart(predictions[:, columns])
+
+
+class Scorer:
+    """Runs a Panel for each view in use, and blends their values."""
+
+    def __init__(self, pool: Pool, quorum: float, encoder: bool = False) -> None:
+        self._lld = Panel(pool, "lld", quorum)
+        self._encoder = Panel(pool, "encoder", quorum) if encoder else None
+        self._panels = [panel for panel in (self._lld, self._encoder) if panel]
+        self._blend = pool.blend
+        self.frames = 0  # of speech, in the short memory
+
+    def seat(self, pool: Pool) -> None:
+        self._blend = pool.blend
+        for panel in self._panels:
+            panel.seat(pool)
+
+    def update(self, fresh: bool, features: dict[View, Floats]) -> list[Verdict | None] | None:
+        """A verdict for each of DIMENSIONS that has members, or None while warming up."""
+        if fresh:
+            self.frames = 0
+            for panel in self._panels:
+                panel.reset()
+        self.frames += 1
+        verdicts = self._lld.update(features["lld"])
+        if self._encoder and "encoder" in features:
+            verdicts = list(
+                map(_blended, verdicts, self._encoder.update(features["encoder"]), self._blend)
+            )
+        return verdicts if self.frames >= WARM_UP_FRAMES else None
+
+
+def _blended(lld: Verdict | None, encoder: Verdict | None, share: float) -> Verdict | None:
+    if lld is None or lld.value is None or encoder is None or encoder.value is None:
+        return lld
+    return lld._replace(value=lld.value + share * (encoder.value - lld.value))

@@ -1,0 +1,85 @@
+"""From audio to frames: the level, the speech gate, and LLDs for speech alone."""
+
+import math
+from collections import deque
+from types import TracebackType
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from streamer.audio.gate import SpeechGate
+from streamer.features.llds import LldRows
+from streamer.features.smile import HOPS, SmileStream
+from streamer.settings import SpeechSettings
+from streamer.units import FRAME_SAMPLES, Floats, Samples
+
+PRE_ROLL_FRAMES = 8  # openSMILE idles in silence, and hears this much before the gate opens
+FLOOR_DB = -120.0
+CLIPPING = 32_700
+DC_FRAMES = 50  # the memory of the DC offset's estimate
+DC_IGNORED = 32  # an offset under −60 dBFS does no harm, and may only be the estimate's noise
+
+
+class Frame(NamedTuple):
+    """40 ms of input. Its newest LLD window is centred on its first sample."""
+
+    seq: int
+    level_db: float | None = None  # None when there is no input
+    clipped: bool = False
+    audio: Samples | None = None  # audio and LLDs are there for speech only
+    llds: Floats | None = None  # (HOPS, 130)
+
+
+class FrontEnd:
+    """Gives the same frames however the audio is cut into blocks."""
+
+    def __init__(self, settings: SpeechSettings, smile: SmileStream | None = None) -> None:
+        self._gate = SpeechGate(settings.threshold)
+        self._smile = smile or SmileStream()
+        self._rows = LldRows()
+        self._skipped: deque[Samples] = deque(maxlen=PRE_ROLL_FRAMES)
+        self._dc_offset = 0.0
+        self._frames_seen = 0
+
+    def process(self, block: Samples, first_seq: int) -> list[Frame]:
+        """`block` is (frames, FRAME_SAMPLES). openSMILE gets its speech in one write."""
+        frames = []
+        fed: list[Samples] = []
+        places = {}  # of each speech frame in `fed`
+        for index, audio in enumerate(block):
+            level_db, clipped, audio = self._condition(audio)
+            if self._gate.hears_speech(audio):
+                fed += [*self._skipped, audio]
+                self._skipped.clear()
+                places[index] = len(fed) - 1
+            else:
+                self._skipped.append(audio)
+            frames.append(Frame(first_seq + index, level_db, clipped))
+        if fed:
+            llds = self._rows.from_raw(self._smile.process(np.array(fed))).reshape(
+                len(fed), HOPS, -1
+            )
+            for index, place in places.items():
+                frames[index] = Frame(*frames[index][:3], fed[place], llds[place])
+        return frames
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self._smile.close()
+
+    def _condition(self, audio: Samples) -> tuple[float, bool, Samples]:
+        """The level in dBFS, whether the frame clipped, and its audio without a DC offset."""
+        samples = audio.astype(float)
+        energy = float(samples @ samples)
+        mean = float(samples.sum()) / FRAME_SAMPLES
+        clipped = energy >= CLIPPING**2 and bool(np.abs(samples).max() >= CLIPPING)
+        power = (energy / FRAME_SAMPLES - mean * mean) / 32768**2
+        level_db = round(10 * math.log10(max(power, 10 ** (FLOOR_DB / 10))), 1)
+
+        self._frames_seen = min(self._frames_seen + 1, DC_FRAMES)
+        self._dc_offset += (mean - self._dc_offset) / self._frames_seen
+        if abs(self._dc_offset) > DC_IGNORED:
+            audio = np.rint(samples - self._dc_offset).clip(-32768, 32767).astype(np.int16)
+        return level_db, clipped, audio

@@ -1,0 +1,90 @@
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the command does, before NumPy loads
+
+import hypothesis
+import pytest
+
+from streamer.files import STARTER_POOL
+from streamer.pool_file import load_pool
+from streamer.settings import load_settings
+from tests.support.daemon import COMMAND, Daemon
+from tests.support.microphone import VirtualMicrophone
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def private_state(tmp_path, monkeypatch):
+    """No test touches the state folder of whoever runs it."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg-state"))
+
+
+@pytest.fixture
+def settings(tmp_path):
+    return load_settings(flags={"state_dir": tmp_path / "state"})
+
+
+@pytest.fixture(scope="session")
+def starter():
+    return load_pool(STARTER_POOL)
+
+
+@pytest.fixture(scope="session")
+def corpora():
+    folder = Path(os.environ.get("CORPORA", Path(__file__).parents[2] / "shared" / "corpora"))
+    if not folder.is_dir():
+        pytest.skip("needs the public corpora: set CORPORA to their folder")
+    return folder
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the real command in tmp_path. With `fails`, it must end in an error, not a traceback."""
+
+    def run(*arguments, fails=False, environment=None):
+        result = subprocess.run(
+            [COMMAND, *map(str, arguments)],
+            cwd=tmp_path,
+            env=os.environ | (environment or {}),
+            capture_output=True,
+            text=True,
+        )
+        assert "Traceback" not in result.stderr, result.stderr
+        assert (result.returncode != 0) == fails, result.stderr
+        return result
+
+    return run
+
+
+@pytest.fixture
+def daemon(tmp_path):
+    """Starts daemons: daemon("--input", file), or daemon(environment=microphone.environment)."""
+    started = []
+
+    def start(*arguments, **options):
+        started.append(Daemon(tmp_path, *arguments, **options))
+        return started[-1]
+
+    yield start
+    for running in started:
+        running.stop()
+
+
+@pytest.fixture
+def microphone():
+    if not shutil.which("pulseaudio"):
+        pytest.skip("the virtual microphone needs pulseaudio")
+    virtual = VirtualMicrophone()
+    yield virtual
+    virtual.close()

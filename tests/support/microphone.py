@@ -1,0 +1,60 @@
+"""A real microphone as far as PortAudio can tell: the monitor of a private PulseAudio null sink."""
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tests.support.waiting import wait_until
+
+
+class VirtualMicrophone:
+    """A process started with `environment` has it as its default input."""
+
+    def __init__(self, rate=16_000, channels=1):
+        self.folder = Path(tempfile.mkdtemp(prefix="mic"))  # short enough for a socket's path
+        self.environment = {
+            "HOME": str(self.folder),
+            "XDG_RUNTIME_DIR": str(self.folder),
+            "PULSE_SERVER": f"unix:{self.folder}/sock",
+        }
+        (self.folder / ".asoundrc").write_text("pcm.!default { type pulse; device mic.monitor }")
+        self._sink = f"sink_name=mic rate={rate} channels={channels} format=s16le norewinds=1"
+        self._children = []
+        self.start()
+
+    def start(self):
+        self.server = self._spawn(
+            *("pulseaudio", "-n", "--daemonize=no", "--exit-idle-time=-1", "--use-pid-file=no"),
+            *("--realtime=no", "--high-priority=no"),
+            f"--load=module-native-protocol-unix socket={self.folder}/sock auth-anonymous=1",
+            f"--load=module-null-sink {self._sink}",
+        )
+        wait_until(lambda: self._spawn("pactl", "info").wait() == 0)
+
+    def play(self, wav):
+        """Starts playing, and returns the player's process."""
+        return self._spawn("paplay", "--device=mic", "--latency-msec=60", str(wav))
+
+    def kill(self):
+        self.server.kill()
+        self.server.wait()
+
+    def freeze(self):
+        self.server.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.server.send_signal(signal.SIGCONT)
+
+    def close(self):
+        for child in self._children:
+            child.kill()
+            child.wait()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _spawn(self, *command):
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        self._children.append(subprocess.Popen(command, env=os.environ | self.environment, **quiet))
+        return self._children[-1]

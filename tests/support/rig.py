@@ -1,0 +1,85 @@
+"""The daemon's worker and sockets in this process, with readings that the test dictates."""
+
+import threading
+import time
+from contextlib import ExitStack, closing
+
+from streamer.client import Client
+from streamer.control import Controller, ControlServer
+from streamer.messages import Event, Reading
+from streamer.outputs.zeromq import Publisher
+from streamer.pool_file import load_pool
+from streamer.settings import load_settings
+from streamer.units import FRAME_S
+from streamer.worker import Worker
+
+FREE_PORTS = {"network.bind": "tcp://127.0.0.1:*", "network.control": "tcp://127.0.0.1:*"}
+
+
+def reading(seq=0, arousal=None, valence=None, **fields):
+    fields = {
+        "time": round(seq * FRAME_S, 2),
+        "state": "silence" if arousal is None and valence is None else "speech",
+        **{"source": "lab", "run": "r1", "mode": "live", "pool": "p1", "speaker": "s1"},
+        **{"t": round(time.time(), 6), "t_mono": round(time.monotonic(), 6)},
+    } | fields
+    return Reading(seq=seq, arousal=arousal, valence=valence, **fields)
+
+
+def event(kind, **details):
+    heading = {"source": "lab", "run": "r1", "speaker": "s1", "number": 1, "seq": 0}
+    return Event(**heading, t=time.time(), t_mono=time.monotonic(), kind=kind, details=details)
+
+
+class Rig(ExitStack):
+    """`sent` collects every message."""
+
+    def __init__(self, state_dir, flags=None):
+        super().__init__()
+        flags = {"source": "lab", "state_dir": state_dir, **FREE_PORTS, **(flags or {})}
+        self.settings = load_settings(None, flags)
+        self.sent = []
+        self.seq = 0
+        self.worker = Worker(load_pool(self.settings.pool), self.settings, "live")
+        publisher = self.enter_context(closing(Publisher(self.settings)))
+        self.worker.outputs += [self, publisher]
+        self.controller = self.enter_context(closing(Controller(self.worker, self.settings)))
+        server = self.enter_context(closing(ControlServer(self.controller, self.settings)))
+        self.callback(self.worker.close)
+        self.address, self.control = publisher.address, server.address
+        self.worker.reporters["addresses"] = {"publish": self.address, "control": self.control}.copy
+
+    def send(self, message):
+        self.sent.append(message)
+
+    def ask(self, cmd, **arguments):
+        return self.controller.handle({"cmd": cmd, **arguments})
+
+    def publish(self, message):
+        with self.worker.lock:
+            for output in self.worker.outputs:
+                output.send(message)
+        return message
+
+    def say(self, arousal=None, valence=None, **fields):
+        fields = {"run": self.worker.run, "speaker": self.worker.speaker} | fields
+        self.seq += 1
+        return self.publish(reading(self.seq - 1, arousal, valence, **fields))
+
+    def kinds(self):
+        return [message.kind for message in self.sent if isinstance(message, Event)]
+
+    def repeat_status(self):
+        """As the daemon does, only faster."""
+        stop = threading.Event()
+
+        def repeat():
+            while not stop.wait(0.02):
+                self.publish(self.worker.status())
+
+        threading.Thread(target=repeat, daemon=True).start()
+        self.callback(stop.set)
+
+    def client(self, **options):
+        self.repeat_status()
+        return self.enter_context(Client(self.address, wait=30, **options))
