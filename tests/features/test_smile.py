@@ -1,0 +1,62 @@
+import shutil
+import subprocess
+import sys
+from contextlib import closing
+
+import numpy as np
+
+from streamer.features import smile
+from streamer.features.smile import DELAY_SAMPLES, Engine, SmileStream
+from streamer.files import BUNDLED
+from tests.support.speech import speech
+
+
+def rows(stream, audio, block_frames):
+    with closing(stream):
+        blocks = np.split(audio, range(block_frames, len(audio), block_frames))
+        return np.concatenate([stream.process(block) for block in blocks])
+
+
+def test_any_block_size_gives_the_same_rows():
+    audio = speech(6).reshape(-1, 640)
+    one_by_one = rows(Engine(), audio, 1)
+    assert one_by_one.shape == (4 * 150, 65)
+    for size in (7, 150):
+        np.testing.assert_array_equal(rows(Engine(), audio, size), one_by_one)
+
+
+def test_the_columns_are_opensmiles_own_before_its_smoothing():
+    import opensmile
+
+    audio = speech(2)
+    ours = rows(Engine(), audio.reshape(-1, 640), 50)
+    primed = np.concatenate([np.zeros(DELAY_SAMPLES), audio / 32768]).astype(np.float32)
+    stock = opensmile.Smile("ComParE_2016", "lld").process_signal(primed, 16_000)
+    smoothed = (ours[:-2] + ours[1:-1] + ours[2:]) / 3
+    theirs = stock.to_numpy()[1 : len(smoothed) + 1]
+    spectral = slice(6, None)  # pitch differs by design, since ours does not look ahead
+    assert np.all(np.abs(smoothed - theirs)[:, spectral] <= 1e-3 * theirs.std(axis=0)[spectral])
+    voiced = (theirs[:, 0] > 0) & (ours[1:-1, 0] > 0)
+    assert np.median(np.abs(ours[1:-1, 0] - theirs[:, 0])[voiced]) < 3  # Hz
+
+
+def test_replacing_the_engine_leaves_no_seam():
+    audio = speech(20).reshape(-1, 640)
+    unbroken = rows(SmileStream(), audio, 50)
+    replaced = rows(SmileStream(lifetime_frames=170), audio, 50)
+    assert np.all(np.abs(replaced - unbroken).mean(axis=0) <= 1e-3 * unbroken.std(axis=0))
+    np.testing.assert_array_equal(rows(SmileStream(lifetime_frames=170), audio, 1), replaced)
+
+
+def test_an_install_under_a_path_with_accents(tmp_path):
+    home = tmp_path / "zoë müller"
+    shutil.copytree(BUNDLED / "config", home / "config")
+    shutil.copytree(smile.smile_folder().parent, home / "opensmile")
+    code = (
+        "import pathlib, sys, numpy, streamer.features.smile as smile\n"
+        "smile.BUNDLED = pathlib.Path.cwd()\n"
+        "assert 'zoë' in str(smile.smile_folder().absolute())\n"
+        "print(smile.Engine().process(numpy.ones((1, 640), 'int16')).shape)"
+    )
+    result = subprocess.run([sys.executable, "-c", code], cwd=home, capture_output=True, text=True)
+    assert result.stdout == "(4, 65)\n", result.stderr

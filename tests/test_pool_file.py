@@ -1,0 +1,51 @@
+import pickle
+import zipfile
+
+import numpy as np
+import pytest
+
+from streamer.errors import UserError
+from streamer.features import FEATURE_SETTINGS
+from streamer.files import STARTER_POOL
+from streamer.pool_file import load_pool, save_pool
+
+
+def test_a_pool_survives_saving(starter, tmp_path):
+    save_pool(starter, tmp_path / "a.pool")
+    loaded = load_pool(tmp_path / "a.pool")
+    assert (loaded.identity, loaded.trained_on) == (starter.identity, starter.trained_on)
+    assert [(m.speaker, m.details) for m in loaded.members] == [
+        (m.speaker, m.details) for m in starter.members
+    ]
+    np.testing.assert_array_equal(loaded.spaces["lld"].reference, starter.spaces["lld"].reference)
+
+
+def test_damage_is_refused_by_name_or_harmless(starter, tmp_path):
+    whole, rng = STARTER_POOL.read_bytes(), np.random.default_rng(0)
+    # The first and last bytes hold the archive's own structure.
+    places = [*rng.integers(0, len(whole), 10), *range(0, 40, 2), *rng.integers(-600, 0, 60)]
+    for place in places:
+        damaged = bytearray(whole)
+        damaged[place] ^= 0x55
+        (tmp_path / "a.pool").write_bytes(damaged)
+        try:
+            assert load_pool(tmp_path / "a.pool").identity == starter.identity
+        except UserError as error:
+            assert "a.pool" in str(error)
+
+
+@pytest.mark.parametrize("content", [b"", pickle.dumps({"weights": [1]}), b"PK\x03\x04"])
+def test_foreign_files_are_refused(tmp_path, content):
+    (tmp_path / "a.pool").write_bytes(content)
+    with pytest.raises(UserError, match=r"a\.pool is damaged, or is not a pool"):
+        load_pool(tmp_path / "a.pool")
+
+
+def test_other_features_and_newer_formats_are_refused(tmp_path, monkeypatch):
+    with zipfile.ZipFile(tmp_path / "new.pool", "w") as archive:
+        archive.writestr("pool.json", '{"format": 2}')
+    with pytest.raises(UserError, match="format 2"):
+        load_pool(tmp_path / "new.pool")
+    monkeypatch.setitem(FEATURE_SETTINGS, "lld", "others")
+    with pytest.raises(UserError, match="other features"):
+        load_pool(STARTER_POOL)
