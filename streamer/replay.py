@@ -39,9 +39,7 @@ def replay(folder: Path, settings: Settings, cue: str | None) -> None:
             "publish": publisher.address,
             "control": server.address,
         }
-        log.info(
-            "Replaying %s on %s, control on %s", folder.name, publisher.address, server.address
-        )
+        log.info("Publishing on %s, and taking commands on %s", publisher.address, server.address)
         if cue:
             log.info("Waiting for the marker %r", cue)
         player.play()

@@ -12,6 +12,7 @@ from streamer.errors import UserError
 from streamer.settings import NetworkSettings
 
 LINGER_MS = 200  # for the last messages; a stalled peer delays the exit by no more
+ZAP_DOMAIN = "affect"
 _TCP = re.compile(r"(?:tcp://)?(?:(?P<host>[^/\s]+):)?(?P<port>\*|\d{1,5})", re.IGNORECASE)
 
 
@@ -69,11 +70,11 @@ def _demand_keys(socket: "zmq.Socket[bytes]", folder: Path, stack: ExitStack) ->
 
     socket.curve_secretkey = security.read_key(folder / security.DEVICE_FILE)["secret"].encode()
     socket.curve_server = True
-    socket.zap_domain = b"affect"
+    socket.zap_domain = ZAP_DOMAIN.encode()
     authenticator = ThreadAuthenticator(socket.context)
     authenticator.start()
     stack.callback(authenticator.stop)
-    authenticator.configure_curve_callback(credentials_provider=_GuestList(folder))
+    authenticator.configure_curve_callback(ZAP_DOMAIN, _GuestList(folder))
 
 
 class _GuestList:

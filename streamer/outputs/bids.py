@@ -4,6 +4,7 @@ import csv
 import gzip
 import heapq
 import io
+import json
 import logging
 import os
 import zlib
@@ -221,7 +222,7 @@ def _row(cells: dict[str, Any], columns: Iterable[str]) -> list[Any]:
 
 def _cell(value: Any) -> Any:
     if isinstance(value, dict | tuple):
-        return msgspec.json.encode(value).decode()
+        return json.dumps(value)  # in ASCII, so that nothing in it passes for the end of a line
     return MISSING if value is None else int(value) if isinstance(value, bool) else value
 
 

@@ -1,0 +1,153 @@
+import csv
+import errno
+import gzip
+import json
+import os
+import threading
+import time
+
+import pytest
+
+from streamer.errors import UserError
+from streamer.outputs import recorder
+from streamer.outputs.bids import read_recording
+from tests.support.rig import Rig
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def rig(tmp_path, monkeypatch):
+    monkeypatch.setattr(recorder, "FLUSH_EVERY_S", 0.02)
+    with Rig(tmp_path) as rig:
+        rig.folder = tmp_path / "recordings" / "p01"
+        yield rig
+
+
+def physio(folder):
+    [path] = folder.rglob("*_physio.tsv.gz")
+    columns = json.loads(path.with_suffix("").with_suffix(".json").read_text())["Columns"]
+    lines = gzip.decompress(path.read_bytes()).decode().splitlines()
+    return [dict(zip(columns, line.split("\t"), strict=True)) for line in lines]
+
+
+def events(folder):
+    [path] = folder.rglob("*_events.tsv")
+    return list(csv.DictReader(path.read_text().splitlines(), delimiter="\t"))
+
+
+def test_nothing_is_written_unless_asked(rig, tmp_path):
+    rig.say(0.5)
+    rig.ask("marker", label="x")
+    rig.close()
+    assert not list(tmp_path.iterdir())
+
+
+def test_what_was_sent_can_be_read_back_exactly(rig):
+    rig.ask("record", name="p01")
+    for speaker in range(3):
+        rig.say(0.1234, -0.5, arousal_window=3, level_db=-30.5, triggers=("a\t=b", 'c"'))
+        rig.ask("marker", label=f"trial {speaker}")
+        rig.say(0.1234, held=True, clipped=True)
+        rig.ask("new_speaker")
+    rig.say()
+    assert rig.ask("stop_recording")["folder"] == str(rig.folder)
+    assert [sent.message for sent in read_recording(rig.folder)] == rig.sent
+    assert len(list(rig.folder.glob("sub-*/beh/*"))) == 4 * 4
+
+
+def test_rows_are_regular_and_onsets_follow_them(rig):
+    rig.ask("record", name="p01")
+    start = time.monotonic() - 5
+    rig.say(0.5, t_mono=start)
+    rig.seq += 99
+    rig.say(t_mono=start + 3.9)  # a sound card that runs very fast
+    rig.ask("marker", label="cue", t_mono=start + 3.91)
+    rig.ask("stop_recording")
+
+    rows = physio(rig.folder)
+    assert [row["seq"] for row in rows] == [str(seq) for seq in range(101)]
+    assert [rows[at]["state"] for at in (0, 1, 100)] == ["speech", "n/a", "silence"]
+    assert (rows[0]["arousal"], rows[0]["valence"]) == ("0.5", "n/a")
+    marker = events(rig.folder)[1]
+    assert list(marker.items())[:2] == [("onset", "4.01"), ("duration", "0")]
+    sidecar = json.loads(next(rig.folder.rglob("*_physio.json")).read_text())
+    assert (sidecar["SamplingFrequency"], sidecar["StartTime"], sidecar["Pool"]) == (25, 0, "p1")
+    assert sidecar["Settings"]["consensus"]["quorum"] == rig.settings.consensus.quorum
+
+
+def test_a_hostile_marker_stays_text_on_one_line(rig):
+    shown = {
+        "<b>x</b>": "<b>x</b>",
+        "a\tb\nc\u2028d": "a\\tb\\nc\\u2028d",
+        "=1+1": "'=1+1",
+        " @x": "' @x",
+        '"=Ärger"': '"=Ärger"',
+    }
+    rig.ask("record", name="p01")
+    rig.say()
+    for label in shown:
+        rig.ask("marker", label=label)
+    rig.ask("stop_recording")
+    rows = events(rig.folder)[1:-1]
+    assert {json.loads(row["details"])["label"]: row["value"] for row in rows} == shown
+
+
+def test_the_files_are_whole_while_it_records_and_a_torn_end_is_forgiven(rig):
+    rig.ask("record", name="p01")
+    for count in (10, 20):
+        for _ in range(10):
+            rig.say(0.5)
+        wait_until(lambda: any(path.stat().st_size for path in rig.folder.rglob("*_events.tsv")))
+        wait_until(lambda count=count: len(physio(rig.folder)) == count)
+    rig.ask("stop_recording")
+    for path in rig.folder.rglob("*.tsv*"):
+        os.truncate(path, path.stat().st_size - 25)
+    kept = [sent.message for sent in read_recording(rig.folder)]
+    assert len(kept) > 15
+    assert kept == rig.sent[: len(kept)]
+
+
+@pytest.mark.parametrize("name", ["../up", "/tmp/x", "a/b", "a\\b", ".", "x" * 65, "a\n"])
+def test_a_name_is_never_a_path(rig, tmp_path, name):
+    assert "letters" in rig.ask("record", name=name)["error"]
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_recording_is_never_overwritten_or_interrupted(rig):
+    rig.ask("record", name="p01")
+    rig.say(0.5)
+    assert "Stop that first" in rig.ask("record", name="p02")["error"]
+    assert rig.ask("status")["parts"]["recording"]["name"] == "p01"
+    rig.ask("stop_recording")
+    assert "exists" in rig.ask("record", name="p01")["error"]
+    assert len(physio(rig.folder)) == 1
+
+
+def test_a_full_disk_ends_the_recording_with_an_event(rig, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    rig.ask("record", name="p01")
+    wait_until(lambda: "recording_failed" in rig.kinds())
+    assert rig.ask("status")["parts"]["recording"]["name"] is None
+    assert "No space" in rig.ask("stop_recording")["error"]
+
+
+def test_a_stalled_disk_holds_nothing_up(rig, monkeypatch):
+    disk = threading.Event()
+    monkeypatch.setattr(os, "fsync", lambda descriptor: disk.wait())
+    monkeypatch.setattr(recorder, "BACKLOG", 100)
+    rig.ask("record", name="p01")
+    for _ in range(149):
+        rig.say()
+    assert rig.ask("status")["parts"]["recording"]["dropped"] == 50
+    disk.set()
+
+
+def test_a_folder_that_is_no_recording_is_named(tmp_path):
+    with pytest.raises(UserError, match="no readings"):
+        read_recording(tmp_path)
+    (tmp_path / "sub-1_task-affect_physio.json").write_text("{}")
+    with pytest.raises(UserError, match="not from affect-streamer"):
+        read_recording(tmp_path)

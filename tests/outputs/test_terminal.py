@@ -1,0 +1,42 @@
+import io
+
+import pytest
+from rich.console import Console
+
+from streamer.outputs import terminal
+from tests.support.rig import event, reading
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    monkeypatch.setattr(terminal, "STALE_AFTER_S", 1000)
+
+
+def screen(*messages, width=80):
+    file = io.StringIO()
+    view = terminal.LiveView(console=Console(file=file, width=width))
+    for message in messages:
+        view.send(message)
+    view.close()
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("width", [30, 60, 72, 200])
+def test_it_shows_the_values_at_any_width(width):
+    text = screen(reading(0, 0.5, -0.25, level_db=-31.0), width=width)
+    assert all(part in text for part in ("speech", "Arousal +0.50", "Valence -0.25", "-31 dB"))
+    assert len(text.splitlines()) <= 14
+
+
+def test_the_dot_is_in_the_right_corner_and_silence_has_none():
+    assert "elate●" in screen(reading(0, 1.0, 1.0))
+    assert "●" not in screen(reading(0, 1.0, 1.0), reading(1))
+
+
+def test_old_values_are_not_left_on_the_screen(monkeypatch):
+    monkeypatch.setattr(terminal, "STALE_AFTER_S", -1)
+    assert screen(reading(0, 0.5)).startswith("Waiting")
+
+
+def test_a_marker_stays_text():
+    assert "[red]\\x1b[2J\\n" in screen(reading(), event("marker", label="[red]\x1b[2J\n"))

@@ -1,0 +1,162 @@
+import ast
+import sys
+import threading
+import time
+from itertools import islice
+from pathlib import Path
+
+import pytest
+
+from streamer import client
+from streamer.client import Client, StreamerError, Summary, endpoint
+from tests.support.rig import Rig
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def rig(tmp_path):
+    with Rig(tmp_path) as rig:
+        yield rig
+
+
+def elsewhere():
+    """The clock of another computer."""
+    return time.monotonic() - 1234.5
+
+
+def test_it_needs_only_pyzmq_and_the_syntax_of_python_3_10():
+    nodes = list(ast.walk(ast.parse(Path(client.__file__).read_text(), feature_version=(3, 10))))
+    imported = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+    imported |= {node.names[0].name for node in nodes if isinstance(node, ast.Import)}
+    assert {name.split(".")[0] for name in imported} - sys.stdlib_module_names == {"zmq"}
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("lab-pi", "tcp://lab-pi:5599"),
+        (" lab-pi:7000 ", "tcp://lab-pi:7000"),
+        ("7000", "tcp://127.0.0.1:7000"),
+        ("TCP://10.0.0.2", "tcp://10.0.0.2:5599"),
+        ("tcp://0.0.0.0:7000", "tcp://127.0.0.1:7000"),
+        ("[::1]", "tcp://[::1]:5599"),
+        ("ipc:///run/affect", "ipc:///run/affect"),
+    ],
+)
+def test_addresses_as_people_type_them(typed, meant):
+    assert endpoint(typed, 5599) == meant
+
+
+def test_it_finds_the_control_socket_and_the_offset(rig):
+    voice = rig.client(clock=elsewhere)
+    assert abs(voice.offset - 1234.5) <= voice.round_trip / 2 + 1e-6
+    then = voice.now() - 1
+    assert voice.marker("cue", then).result().t_mono == pytest.approx(then + 1234.5, abs=0.05)
+    [marker] = wait_until(voice.events)
+    assert (marker.details, marker.t_local) == ({"label": "cue"}, pytest.approx(then, abs=0.05))
+    assert voice.events() == []
+
+
+def test_latest_judges_age_by_capture_time_not_by_arrival(rig):
+    voice = rig.client(clock=elsewhere)
+    assert voice.latest() is None
+    rig.say(0.5, t_mono=time.monotonic() - 100)
+    assert wait_until(lambda: voice.latest(max_age=200)).arousal == 0.5
+    assert voice.latest() is None
+    rig.say(0.25, t=0.0)  # a system clock that has just been stepped
+    assert wait_until(lambda: voice.latest(max_age=50)).arousal == 0.25
+
+
+def test_each_iterator_gets_every_reading_and_ends_at_close(rig):
+    voice = rig.client()
+    first, second = iter(voice), iter(voice)
+    for _ in range(200):
+        rig.say()
+    assert [each.seq for each in islice(first, 200)] == list(range(200))
+    voice.close()
+    assert len(list(second)) == 200
+
+
+def test_summary_leaves_out_held_frames_and_counts_what_is_missing(rig):
+    voice = rig.client()
+    start = time.monotonic() - 10
+    script = [{"arousal": 0.9}] * 5 + [{"arousal": 0.2}, {"arousal": 0.4}] * 10
+    script += [{"arousal": 0.4, "held": True}] * 5 + [None] * 3 + [{"state": "no_input"}] * 2
+    for index, fields in enumerate(script + [{}] * 20):
+        if fields is None:
+            rig.seq += 1
+        else:
+            rig.say(t_mono=start + index * 0.04, **fields)
+
+    def summary(first, end):
+        return voice.summary(*(start + (at - 0.5) * 0.04 - voice.offset for at in (first, end)), 30)
+
+    assert summary(5, 50) == (pytest.approx(0.3), None, 0.8, 5)
+    assert summary(40, 50) == Summary(None, None, 0.0, 0)
+    assert summary(-10, 5) == (pytest.approx(0.9), None, 0.2, 10)
+    assert summary(-50, -25) == Summary(None, None, 0.0, 25)
+    with pytest.raises(ValueError, match="now"):
+        voice.summary(time.time() - 1, time.time())
+
+
+def test_summary_waits_for_readings_that_are_on_their_way(rig):
+    voice = rig.client()
+    now = time.monotonic()
+
+    def arrive_late():
+        rig.say(0.5, t_mono=now - 0.02)
+        rig.say(0.9, t_mono=now + 0.02)
+
+    threading.Timer(0.2, arrive_late).start()
+    assert voice.summary(now - 0.04 - voice.offset, now - voice.offset, wait=30).arousal == 0.5
+
+
+def test_it_follows_a_restart_and_says_so(tmp_path):
+    with Rig(tmp_path) as first:
+        first.repeat_status()
+        voice = Client(first.address, wait=30)
+    with voice, Rig(tmp_path, {"network.bind": first.address}) as second:
+        second.repeat_status()
+        [notice] = wait_until(voice.events)
+        assert (notice.kind, notice.run, voice.restarts) == ("restart", second.worker.run, 1)
+        assert voice.wait_ready(30)
+        assert voice.new_speaker() == second.worker.speaker  # on a control port that has moved
+
+
+def test_two_devices_at_once(rig, tmp_path):
+    with Rig(tmp_path) as other:
+        voices = rig.client(), other.client()
+        rig.say(0.1)
+        other.say(0.2)
+        assert [wait_until(lambda v=v: v.latest(60)).arousal for v in voices] == [0.1, 0.2]
+
+
+def test_it_never_commands_another_daemon_than_the_one_it_hears(rig, tmp_path):
+    with Rig(tmp_path) as other:
+        rig.worker.reporters["addresses"] = {"control": other.control}.copy  # as through a tunnel
+        voice = rig.client(clock=elsewhere)
+        with pytest.raises(StreamerError, match="control="):
+            voice.pause()
+        assert voice.round_trip is None
+        assert voice.offset == pytest.approx(1234.5, abs=1)
+
+
+def test_markers_arrive_in_order_before_close_returns(rig):
+    with rig.client() as voice:
+        for number in range(1, 301):
+            voice.marker(number)
+    labels = [each.details["label"] for each in rig.sent if each.topic == "event"]
+    assert labels == [str(number) for number in range(1, 301)]
+
+
+def test_a_failed_marker_warns_and_a_failed_command_raises(rig, caplog):
+    voice = rig.client()
+    voice.marker("")
+    with pytest.raises(StreamerError, match="Nothing is being recorded"):
+        voice.stop_recording()
+    assert "needs a `label`" in caplog.text
+
+
+def test_without_a_daemon_it_says_so(tmp_path):
+    with pytest.raises(StreamerError, match="affect-streamer run"):
+        Client(f"ipc://{tmp_path}/nobody", wait=0.05)
