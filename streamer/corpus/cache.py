@@ -35,10 +35,7 @@ def cached(
     The `repr` of `recipe` must hold everything else that the result depends on.
     Call `trim` after a batch.
     """
-    stat = file.stat()
-    identity = (str(file.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-    key = _digest(repr((FORMAT_VERSION, __version__, identity, recipe)))
-    entry = _folder(state_dir, speaker) / f"{key}.npz"
+    entry = _entry(state_dir, speaker, file, recipe)
     with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile):  # absent or damaged
         with entry.open("rb") as stored:
             arrays: Arrays = dict(np.load(stored))
@@ -53,6 +50,10 @@ def cached(
     except OSError as error:
         _warn_once(f"Features are not cached in {state_dir}: {error.strerror}.")
     return arrays
+
+
+def holds(state_dir: Path, speaker: str, file: Path, recipe: object) -> bool:
+    return os.access(_entry(state_dir, speaker, file, recipe), os.R_OK)
 
 
 def trim(state_dir: Path) -> None:
@@ -78,6 +79,13 @@ def forget(state_dir: Path, speaker: str) -> int:
     count = len(list(folder.iterdir()))
     shutil.rmtree(folder)
     return count
+
+
+def _entry(state_dir: Path, speaker: str, file: Path, recipe: object) -> Path:
+    stat = file.stat()
+    identity = (str(file.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    key = _digest(repr((FORMAT_VERSION, __version__, identity, recipe)))
+    return _folder(state_dir, speaker) / f"{key}.npz"
 
 
 def _folder(state_dir: Path, speaker: str) -> Path:

@@ -18,7 +18,7 @@ from streamer.corpus.scale import Scale, to_unit
 from streamer.corpus.table import MISSING, Table, column_name, read_table
 from streamer.errors import UserError
 from streamer.progress import tracked
-from streamer.units import DIMENSIONS, Dimension
+from streamer.units import DIMENSIONS, Dimension, frames_in
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 COLUMNS = (
@@ -35,6 +35,7 @@ SPELLINGS = {
     **dict.fromkeys(("end_s", "end_time"), "end"),
 }
 MAX_ROWS = 500_000
+OPEN_END_S = 1e7  # later than any recording's end
 END_SLACK_S = 1.0  # containers round their length, and people round a span's end
 
 Labeller: TypeAlias = Literal["person", "machine"]
@@ -52,11 +53,26 @@ class Row:
     ratings: dict[Dimension, tuple[Trace, ...]] = field(default_factory=dict, compare=False)
     label: str | None = None
     labelled_by: Labeller = "person"
+    cells: dict[str, str] = field(default_factory=dict, compare=False)  # every column, as written
+
+    @property
+    def name(self) -> str:
+        """The file, as the user wrote it."""
+        return self.cells.get("file", str(self.file))
+
+    @property
+    def is_rated(self) -> bool:
+        return self.arousal is not None or self.valence is not None or bool(self.ratings)
 
     @property
     def span(self) -> tuple[float, float]:
         """From its start up to, and not including, its end, in seconds."""
         return self.start or 0.0, math.inf if self.end is None else self.end
+
+    @property
+    def frames(self) -> range:
+        """The numbers of the frames whose middle lies in the span."""
+        return range(*(frames_in(min(seconds, OPEN_END_S)) for seconds in self.span))
 
 
 def read_manifest(path: Path, scale: Scale | None = None, *, rated: bool = True) -> list[Row]:
@@ -109,7 +125,7 @@ class _RowReader:
         with self._checking(line):
             record.update({SPELLINGS.get(k, k): v for k, v in self._table.record(cells).items()})
         file, duration, speaker = Path(), math.inf, ""
-        if not record:
+        if not (written := dict(record)):
             return Row(line, file, speaker)
         with self._checking(line, "file"):
             file = self._path(record["file"])
@@ -145,6 +161,7 @@ class _RowReader:
             *(line, file, speaker, times["start"], times["end"]),
             *(values["arousal"], values["valence"], ratings, record["label"] or None),
             labelled_by="machine" if labeller == "machine" else "person",
+            cells=written,
         )
 
     @contextmanager

@@ -135,6 +135,8 @@ def _cell(value: object) -> object:
     if isinstance(value, str | Path):
         text = str(value).replace("\r\n", "\n").replace("\r", "\n")
         return f"'{text}" if _ACTIVE.match(text) else text
+    if isinstance(value, bool):
+        return "true" if value else "false"  # as in the published messages
     return None if value != value else value
 
 

@@ -1,0 +1,1 @@
+"""`analyze`: recordings in, and tables, summaries and plots out."""

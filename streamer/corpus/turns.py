@@ -1,0 +1,86 @@
+"""One speaker's turns in one recording: the unit that is heard, cached and scored."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from streamer.audio.file import duration_s, read_blocks
+from streamer.corpus.manifest import Row
+from streamer.errors import UserError
+from streamer.units import FRAME_S, Samples, frames_in
+
+FINGERPRINT_BYTES = 65_536
+
+
+@dataclass(frozen=True)
+class Turns:
+    file: Path
+    speaker: str
+    rows: tuple[Row, ...]
+
+    @classmethod
+    def whole(cls, file: Path, speaker: str) -> Self:
+        return cls(file, speaker, (Row(0, file, speaker),))
+
+    @property
+    def spans(self) -> list[range]:
+        """The frames of all rows, in order, with spans that touch or overlap made one."""
+        merged: list[range] = []
+        for span in sorted((row.frames for row in self.rows), key=lambda span: span.start):
+            if merged and span.start <= merged[-1].stop:
+                merged[-1] = range(merged[-1].start, max(merged[-1].stop, span.stop))
+            else:
+                merged.append(span)
+        return merged
+
+    @property
+    def seconds(self) -> float:
+        """How much there is to hear, as far as the file declares its length."""
+        try:
+            frames = frames_in(duration_s(self.file)) if self.file.is_file() else 0  # spare a pipe
+        except UserError:
+            return 0.0  # `blocks` will say what is wrong
+        return sum(len(range(span.start, min(span.stop, frames))) for span in self.spans) * FRAME_S
+
+    def blocks(
+        self, channel: int, advance: Callable[[float], None]
+    ) -> Iterator[tuple[int, Samples]]:
+        """The audio inside the spans, each block with the number of its first frame.
+
+        The rest is never heard, so that another voice cannot colour this one. To the pipeline
+        it is silence, and a gap of 2 s clears the short memory.
+        """
+        ahead = self.spans[::-1]
+        first = 0
+        for block in read_blocks(self.file, channel):
+            end = first + len(block)
+            while ahead and ahead[-1].start < end:
+                start = max(ahead[-1].start, first)
+                inside = block[start - first : ahead[-1].stop - first]
+                yield start, inside
+                advance(len(inside) * FRAME_S)
+                if ahead[-1].stop > end:
+                    break
+                ahead.pop()
+            if not ahead:
+                return
+            first = end
+
+    def fingerprint(self) -> str:
+        """The same for the same turns, whatever the file and the speaker are called."""
+        size = self.file.stat().st_size
+        with self.file.open("rb") as file:
+            file.seek(max(0, size - FINGERPRINT_BYTES) // 2)
+            content = file.read(FINGERPRINT_BYTES)
+        return hashlib.sha256(f"{size} {self.spans[0].start}".encode() + content).hexdigest()[:12]
+
+
+def turns_of(rows: Sequence[Row]) -> list[Turns]:
+    """In the order in which the manifest first names each pair of file and speaker."""
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row.file, row.speaker].append(row)
+    return [Turns(file, speaker, tuple(group)) for (file, speaker), group in groups.items()]
