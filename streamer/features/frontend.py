@@ -48,7 +48,7 @@ class FrontEnd:
         places = {}  # of each speech frame in `fed`
         for index, audio in enumerate(block):
             level_db, clipped, audio = self._condition(audio)
-            if self._gate.hears_speech(audio):
+            if self._gate.hears_speech(audio, level_db):
                 fed += [*self._skipped, audio]
                 self._skipped.clear()
                 places[index] = len(fed) - 1
