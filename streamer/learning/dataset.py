@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,10 @@ class Speaker(Rated):
     turns: tuple[Turns, ...] = ()
     # Only for dimensions that were rated continuously: the raters of all recordings.
     raters: dict[Dimension, list[Rater]] = field(default_factory=dict)
+
+    @cached_property
+    def fingerprints(self) -> frozenset[str]:
+        return frozenset(turns.fingerprint() for turns in self.turns)
 
 
 def load_tracks(

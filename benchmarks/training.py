@@ -1,0 +1,111 @@
+"""Training on simulated raters over real speech: its time, the lags it finds, the raters' weights.
+
+Each recording is one CREMA-D speaker's clips, joined, and joined again in another order until
+5 minutes are full. The true values are those of the acted emotions.
+"""
+
+import argparse
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import combinations, count
+from pathlib import Path
+
+import numpy as np
+
+from streamer.corpus.manifest import read_manifest
+from streamer.corpus.public import by_speaker, find_clips, join_clips, targets_at
+from streamer.corpus.table import write_table
+from streamer.learning.dataset import load_speakers
+from streamer.settings import load_settings
+from streamer.units import DIMENSIONS, FRAME_RATE, FRAME_SAMPLES
+from tests.support.raters import RANDOM, write_recola
+from tests.support.speech import write_wav
+
+FRAMES = 300 * FRAME_RATE
+LAGS_S = (0.8, 4.0)
+
+
+def recording(clips):
+    sounds, truths = [], []
+    for seed in count():
+        samples, spans = join_clips(clips, seed)
+        sounds.append(samples)
+        truths.append(targets_at(np.arange(len(samples) // FRAME_SAMPLES), spans))
+        if sum(map(len, truths)) >= FRAMES:
+            return np.concatenate(sounds)[: FRAMES * FRAME_SAMPLES], np.concatenate(truths)[:FRAMES]
+
+
+def write_study(folder, corpora, size):
+    """Returns the manifest, and the true lags as (speakers, 2). Valence trails arousal a little."""
+    speakers = list(by_speaker(find_clips(corpora / "crema-d")).values())[:size]
+    rng = np.random.default_rng(0)
+    arousal_lags = rng.uniform(*LAGS_S, len(speakers))
+    lags = np.column_stack([arousal_lags, arousal_lags + rng.uniform(0, 0.8, len(speakers))])
+    rows = []
+    for number, clips in enumerate(speakers):
+        name = f"P{number + 1:02}"
+        samples, truth = recording(clips)
+        write_wav(folder / f"{name}.wav", samples)
+        for column, dimension in enumerate(DIMENSIONS):
+            path = folder / f"{name}_{dimension}.csv"
+            write_recola(path, truth[:, column], lags[number, column], rng)
+        rows.append([f"{name}.wav", name, f"{name}_arousal.csv", f"{name}_valence.csv"])
+    columns = ["file", "speaker", "arousal_ratings", "valence_ratings"]
+    write_table(folder / "manifest.csv", columns, rows)
+    return folder / "manifest.csv", lags
+
+
+def timed_training(manifest, state):
+    """Wall and CPU seconds of the real command."""
+
+    def cpu_s():
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    command = Path(sys.executable).with_name("affect-streamer")
+    arguments = ["train", manifest, "-o", manifest.with_name("lab.pool"), "--state-dir", state]
+    wall, cpu = time.monotonic(), cpu_s()
+    subprocess.run([command, *arguments], check=True, stdout=subprocess.DEVNULL)
+    return time.monotonic() - wall, cpu_s() - cpu
+
+
+def report_raters(speakers, true_lags):
+    for column, dimension in enumerate(DIMENSIONS):
+        errors = np.array([speaker.lag_s[column] for speaker in speakers]) - true_lags[:, column]
+        pairs = np.abs([a - b for a, b in combinations(errors, 2)])
+        raters = [rater for speaker in speakers for rater in speaker.raters[dimension]]
+        random = [rater.weight for rater in raters if rater.name == RANDOM]
+        others = [rater.weight for rater in raters if rater.name != RANDOM]
+        print(f"{dimension}:")
+        print(f"  lag error: median {np.median(errors):+.2f} s, worst {np.abs(errors).max():.2f} s")
+        print(
+            f"  error of the difference of two lags: median {np.median(pairs):.2f} s,"
+            f" within 0.4 s for {np.mean(pairs <= 0.4):.0%} of pairs, worst {pairs.max():.2f} s"
+        )
+        print(
+            f"  weight of the random rater: median {np.median(random):.3f}, most {max(random):.3f};"
+            f" of the others: median {np.median(others):.3f}"
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--corpora", type=Path, default=Path("../shared/corpora"))
+    parser.add_argument("--speakers", type=int, default=23)
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the simulated study here")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, state = options.keep or Path(scratch), Path(scratch, "state")
+        folder.mkdir(parents=True, exist_ok=True)
+        manifest, lags = write_study(folder, options.corpora, options.speakers)
+        for cache in ("empty", "filled"):
+            wall, cpu = timed_training(manifest, state)
+            print(f"train, {len(lags)} × 5 min, cache {cache}: {wall:.0f} s, {cpu:.0f} s of CPU")
+        settings = load_settings(flags={"state_dir": state})
+        report_raters(load_speakers(read_manifest(manifest), settings), lags)
+
+
+if __name__ == "__main__":
+    main()

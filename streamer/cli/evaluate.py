@@ -1,0 +1,75 @@
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from streamer.cli.options import Channel, Config, Encoder, Json, PoolFile, StateDir
+from streamer.cli.rating_options import Extend, Manifest, ScaleOption, check_output, read_rated
+from streamer.errors import UserError
+
+
+def command(
+    manifest: Manifest,
+    output: Annotated[
+        Path | None,
+        Option("-o", "--output", metavar="FILE", help="Also write an HTML report, with plots."),
+    ] = None,
+    as_json: Json = False,
+    scale: ScaleOption = None,
+    pool: PoolFile = None,
+    leave_one_out: Annotated[
+        bool, Option("--leave-one-out", help="Score each speaker with a pool of all the others.")
+    ] = False,
+    folds: Annotated[
+        int | None,
+        Option("--folds", metavar="N", min=2, help="As --leave-one-out, in N groups: quicker."),
+    ] = None,
+    extend: Extend = False,
+    namesakes: Annotated[
+        bool,
+        Option("--namesakes", help='Your "03" is another person than the pool\'s "emodb/03".'),
+    ] = False,
+    channel: Channel = None,
+    encoder: Encoder = None,
+    state_dir: StateDir = None,
+    config: Config = None,
+) -> None:
+    """Score a pool against people's ratings, beside simpler methods."""
+    from streamer.pool_file import load_pool
+    from streamer.settings import load_settings
+
+    trains = leave_one_out or folds is not None
+    if extend and not trains:
+        raise UserError("--extend is for pools trained here. Add --leave-one-out or --folds.")
+    if pool and trains and not extend:
+        raise UserError("Cross-validation trains its own pools. Drop --pool, or add --extend.")
+    flags = {"pool": pool, "state_dir": state_dir, "input.channel": channel}
+    settings = load_settings(config, flags | {"encoder.enabled": encoder})
+    given = load_pool(settings.pool) if extend or not trains else None
+    rows = read_rated(manifest, scale)
+    if output:
+        check_output(output, manifest)
+
+    from streamer.learning.evaluation import tables
+    from streamer.learning.evaluation.protocol import evaluate
+    from streamer.learning.terminal import print_table
+
+    folds = folds or (sys.maxsize if leave_one_out else None)
+    evaluation = evaluate(rows, given, settings, folds, namesakes)
+    if as_json:
+        print(json.dumps(tables.as_json(evaluation), indent=2, allow_nan=False))
+    else:
+        groups = tables.grouped(evaluation.speakers)
+        summaries = map(tables.summary_table, groups, groups.values())
+        for title, columns, table in (*tables.speaker_tables(evaluation), *summaries):
+            print(title)
+            print_table(columns, table)
+            print()
+        print(tables.describe(evaluation), *evaluation.notes, sep="\n")
+    if output:
+        from streamer.learning.evaluation.page import write_page
+
+        write_page(evaluation, manifest, output)
+        print(f"Wrote {output}.", file=sys.stderr)

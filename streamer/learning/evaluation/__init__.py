@@ -1,0 +1,1 @@
+"""`evaluate`: how well a pool follows people's ratings, beside simpler methods."""
