@@ -97,6 +97,9 @@ def log_for_journal() -> None:
     stream = os.fstat(2)
     for handler in logging.getLogger().handlers:
         handler.addFilter(RateLimit())
+        if isinstance(handler, logging.StreamHandler) and handler.stream is sys.__stderr__:
+            # While PortAudio starts, or hangs in starting, sounddevice sends descriptor 2 nowhere.
+            handler.setStream(os.fdopen(os.dup(2), "w", errors="backslashreplace"))
         # A terminal that a service started inherits the variable, but not the stream.
         if os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}":
             handler.setFormatter(_JournalFormatter())

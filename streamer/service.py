@@ -85,7 +85,7 @@ def install_plan(
     command: Sequence[str], user: bool, reads: Iterable[Path], state: Path
 ) -> list[Step]:
     """The steps that run `command` as a service, with access to `reads` and to `state`."""
-    program, *arguments = [*command, "--state-dir", str(state)]
+    program, arguments = command[0], [*command[1:], "--state-dir", str(state)]
     words = [_quoted(program), *(_quoted(word.replace("$", "$$")) for word in arguments)]
     lines = [f"ExecStart={' '.join(words)}"]
     if not user:

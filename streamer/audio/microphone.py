@@ -1,154 +1,186 @@
-"""A microphone that may be absent, unplugged or frozen, as one unbroken series of frames."""
+"""A microphone that may be absent, unplugged, frozen or muted, as one unbroken series of frames."""
 
+import atexit
+import itertools
 import logging
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from queue import Empty, SimpleQueue
 from typing import Any
 
-import numpy as np
-
-from streamer.audio.clock import SampleClock
-from streamer.audio.convert import Converter
-from streamer.audio.devices import find_device, portaudio
+from streamer.audio.capture import Capture
+from streamer.audio.devices import Chooser, input_devices, portaudio, restart_portaudio
 from streamer.audio.source import Block
 from streamer.errors import UserError
 from streamer.settings import InputSettings
-from streamer.units import FRAME_RATE, FRAME_S, SAMPLE_RATE
+from streamer.units import FRAME_S, Samples, frames_in
 
 log = logging.getLogger(__name__)
 
 STALL_S = 0.5  # without a block for this long, the microphone is lost
 RETRY_S = 1.0
-BACKLOG_BLOCKS = FRAME_RATE
-
-
-class Capture:
-    """One open PortAudio stream. Its callback only queues, and the queue is bounded."""
-
-    def __init__(self, settings: InputSettings) -> None:
-        sounddevice = portaudio()
-        device = find_device(settings.device)
-        if settings.channel > device.channels:
-            raise UserError(f'"{device.name}" has no channel {settings.channel}.')
-        self.name = device.name
-        # A sound server offers dozens of channels, and mixes them down itself.
-        self._channels = settings.channel or (device.channels if device.channels <= 8 else 1)
-        if settings.channel:
-            self._channels = min(max(settings.channel, 2), device.channels)
-        try:  # 16 kHz first: our own resampler adds delay
-            sounddevice.check_input_settings(device.number, self._channels, samplerate=SAMPLE_RATE)
-            self.rate = SAMPLE_RATE
-        except sounddevice.PortAudioError:
-            self.rate = round(device.rate)
-        self._converter = Converter(self.rate, settings.channel)
-        self._clock = SampleClock()
-        self._queue: SimpleQueue[tuple[bytes, float, bool]] = SimpleQueue()
-        self._dropped = False
-        self._samples_in = self._frames_out = 0
-        self._stream = sounddevice.RawInputStream(
-            self.rate,
-            self.rate // FRAME_RATE,
-            device.number,
-            self._channels,
-            "float32",
-            latency="low",
-            callback=self._receive,
-        )
-        self._stream.start()
-
-    def read(self) -> tuple[int, float, Any]:
-        """Frames lost just before, the capture time, and the audio. Raises Empty on a stall."""
-        data, t_mono, overflowed = self._queue.get(timeout=STALL_S)
-        block = np.frombuffer(data, np.float32).reshape(-1, self._channels)
-        lost_s = self._clock.observe(self._samples_in / self.rate, t_mono, overflowed)
-        self._samples_in += len(block)
-        audio = self._converter.push(block)
-        t_mono = self._clock.origin + self._frames_out * FRAME_S
-        self._frames_out += len(audio)
-        return round(lost_s * FRAME_RATE), t_mono, audio
-
-    def close(self) -> None:
-        self._stream.close()
-
-    def _receive(self, data: Any, samples: int, times: Any, status: Any) -> None:
-        if self._queue.qsize() >= BACKLOG_BLOCKS:
-            self._dropped = True
-            return
-        # Some drivers leave their times at zero.
-        age = max(times.currentTime - times.inputBufferAdcTime, samples / self.rate)
-        age = age if times.inputBufferAdcTime else samples / self.rate
-        self._queue.put(
-            (bytes(data), time.monotonic() - age, self._dropped or status.input_overflow)
-        )
-        self._dropped = False
+STUCK_S = 5.0  # a call into PortAudio that takes longer is reported
+CLOSE_S = 0.2
+# Not at once: headsets and virtual inputs also give exact zeros between sentences.
+MUTED_S = 10
+MAX_LATE_S = 1.0  # frames without input that are later than this are skipped, not sent in a burst
+ADVICE = "Waiting. `affect-streamer devices` lists microphones; `affect-streamer demo` needs none."
 
 
 class Microphone:
     """A Source. `on_event` gets "input_lost" and "input_opened", with their details."""
 
     def __init__(self, settings: InputSettings, on_event: Callable[..., object]) -> None:
-        portaudio()
         self._settings = settings
         self._on_event = on_event
         self._device: str | None = None
         self._problem: str | None = None
-        self._opened: SimpleQueue[Capture] = SimpleQueue()
+        self._seq, self._t_next = 0, 0.0  # of the next frame
+        self._slept_s = _slept_s()
 
     def blocks(self, stop: threading.Event) -> Iterator[Block]:
-        seq, t_next = 0, time.monotonic()
-        capture = None
-        while not stop.is_set():
-            # PortAudio can hang while opening or closing, so neither happens on this thread.
-            threading.Thread(target=self._reopen, args=(capture, stop), daemon=True).start()
-            capture = None
-            while capture is None and not stop.is_set():
-                try:
-                    capture = self._opened.get(timeout=max(t_next + FRAME_S - time.monotonic(), 0))
-                except Empty:
-                    yield Block(seq, t_next, None)
-                    seq, t_next = seq + 1, t_next + FRAME_S
-            while capture and not stop.is_set():
-                try:
-                    lost, t_mono, audio = capture.read()
-                except Empty:
-                    self._complain(f'"{capture.name}" stopped delivering sound.')
-                    break
-                if self._problem or not self._device:
-                    self._device, self._problem = capture.name, None
-                    log.info('Listening to "%s" at %d Hz.', capture.name, capture.rate)
-                    self._on_event("input_opened", device=capture.name, rate=capture.rate)
-                t_mono = max(t_mono, t_next - FRAME_S + 0.001)
-                yield Block(seq + lost, t_mono, audio)
-                seq, t_next = seq + lost + len(audio), t_mono + len(audio) * FRAME_S
+        self._t_next = time.monotonic()
+        opener = _Opener(self._settings)
+        try:
+            while not stop.is_set():
+                self._skip_sleep()
+                found = opener.poll(self._t_next + FRAME_S - time.monotonic())
+                if isinstance(found, Capture):
+                    yield from self._listen(found, stop)
+                    opener.release()
+                    continue
+                if found:
+                    self._complain(found, ADVICE)
+                if (late_s := time.monotonic() - self._t_next) > MAX_LATE_S:
+                    self._advance(int(late_s / FRAME_S) - 1)
+                if late_s >= FRAME_S:
+                    yield self._nothing()
+        finally:
+            opener.close()
 
     def report(self) -> dict[str, Any]:
         return {"device": self._device, "problem": self._problem}
 
-    def _reopen(self, old: Capture | None, stop: threading.Event) -> None:
-        sounddevice = portaudio()
-        if old:
-            old.close()
-        stale = old is not None
+    def _listen(self, capture: Capture, stop: threading.Event) -> Iterator[Block]:
+        """Until the stream stalls, or the computer has slept."""
+        flat_frames, joined, announced = 0, False, False
         while not stop.is_set():
-            try:
-                if stale:  # PortAudio lists devices only when it starts
-                    sounddevice._terminate()
-                    sounddevice._initialize()
-                self._opened.put(Capture(self._settings))
+            sound = capture.read(STALL_S)
+            if self._skip_sleep():
+                self._complain("The computer was suspended.", "Opening the microphone again.")
                 return
-            except (UserError, sounddevice.PortAudioError) as error:
-                self._complain(str(error))
-            stale = True
-            stop.wait(RETRY_S)
+            if sound is None:
+                self._complain(f'"{capture.name}" stopped delivering sound.', ADVICE)
+                return
+            lost, t_mono, audio = sound
+            self._seq += lost if joined else 0
+            if not len(audio):  # the resampler is filling up
+                continue
+            if not joined:  # take over from the timer, with neither an overlap nor a gap
+                if t_mono < self._t_next - FRAME_S / 2:
+                    continue
+                joined = True
+                yield from (self._nothing() for _ in range(frames_in(t_mono - self._t_next)))
+            self._t_next = max(t_mono, self._t_next - FRAME_S + 0.001)  # time never runs backward
 
-    def _complain(self, problem: str) -> None:
+            flat_frames = flat_frames + len(audio) if _is_flat(audio) else 0
+            if flat_frames > frames_in(MUTED_S):
+                announced = False
+                self._complain(f'"{capture.name}" gives no signal at all.', "Is it muted?")
+                yield from (self._nothing() for _ in audio)
+                continue
+            if not announced:
+                announced, self._device, self._problem = True, capture.name, None
+                log.info('Listening to "%s" at %d Hz.', capture.name, capture.rate)
+                self._on_event("input_opened", device=capture.name, rate=capture.rate)
+            yield Block(*self._advance(len(audio)), audio)
+
+    def _nothing(self) -> Block:
+        return Block(*self._advance(1), None)
+
+    def _advance(self, frames: int) -> tuple[int, float]:
+        """Moves past so many frames, and returns the number and the time of the first."""
+        first = self._seq, self._t_next
+        self._seq += frames
+        self._t_next += frames * FRAME_S
+        return first
+
+    def _skip_sleep(self) -> bool:
+        """Counts a suspend as lost audio, so that the next morning is not last night's speaker."""
+        slept_s = _slept_s() - self._slept_s
+        if slept_s < MAX_LATE_S:
+            return False
+        self._slept_s += slept_s
+        self._seq += frames_in(slept_s)
+        return True
+
+    def _complain(self, problem: str, advice: str) -> None:
         if problem != self._problem:
             self._problem = problem
-            log.warning(
-                "%s Waiting for one. `affect-streamer devices` lists them, "
-                "and `affect-streamer demo` needs none.",
-                problem,
-            )
+            log.warning("%s %s", problem, advice)
             self._on_event("input_lost", problem=problem)
+
+
+class _Opener:
+    """The one thread that starts, opens and closes PortAudio, since any of these can hang."""
+
+    def __init__(self, settings: InputSettings) -> None:
+        self._settings = settings
+        self._found: SimpleQueue[Capture | str] = SimpleQueue()
+        self._released = threading.Semaphore(0)
+        self._closing = threading.Event()
+        self._heard_from = time.monotonic()
+        self._thread = threading.Thread(target=self._run, name="portaudio", daemon=True)
+        self._thread.start()
+
+    def poll(self, patience_s: float) -> Capture | str | None:
+        """An open stream, to be released when it fails; or why there is none; or no news."""
+        try:
+            found = self._found.get(timeout=max(patience_s, 0))
+        except Empty:
+            stuck = time.monotonic() - self._heard_from > STUCK_S
+            return "The sound driver or server does not answer." if stuck else None
+        self._heard_from = time.monotonic()
+        return found
+
+    def release(self) -> None:
+        self._heard_from = time.monotonic()
+        self._released.release()
+
+    def close(self) -> None:
+        self._closing.set()
+        self.release()
+        self._thread.join(CLOSE_S)
+
+    def _run(self) -> None:
+        sounddevice = portaudio()
+        atexit.unregister(sounddevice._exit_handler)  # it would wait for a frozen server for ever
+        chooser = Chooser(self._settings.device)
+        for attempt in itertools.count():
+            try:
+                if attempt:
+                    restart_portaudio()
+                capture = Capture(chooser.choose(input_devices()), self._settings.channel)
+            except UserError as error:
+                self._found.put(str(error))
+            except sounddevice.PortAudioError as error:
+                self._found.put(f"The microphone cannot be opened: {error.args[0]}.")
+            else:
+                self._found.put(capture)
+                self._released.acquire()
+                capture.close()
+            if self._closing.wait(RETRY_S):
+                return
+
+
+def _is_flat(audio: Samples) -> bool:
+    return bool(audio[0, 0] == audio[0, 1] and audio.min() == audio.max())
+
+
+def _slept_s() -> float:
+    """Grows by the length of each suspend. Only Linux has the two clocks that tell."""
+    if sys.platform == "linux":
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - time.monotonic()
+    return 0.0

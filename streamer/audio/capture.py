@@ -1,0 +1,100 @@
+"""One open PortAudio stream, and when its sound reached the microphone."""
+
+import threading
+import time
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamer.audio.clock import SampleClock
+from streamer.audio.convert import Converter
+from streamer.audio.devices import Device, portaudio
+from streamer.errors import UserError
+from streamer.units import FRAME_RATE, FRAME_S, SAMPLE_RATE, Samples
+
+FIRST_SOUND_S = 2.0  # a Bluetooth headset takes a while to wake
+BACKLOG_BLOCKS = FRAME_RATE // 2
+MAX_MIXED_CHANNELS = 8  # a sound server offers dozens, and mixes them down itself
+
+
+class Sound(NamedTuple):
+    lost: int  # frames, just before these
+    t_mono: float  # of the first sample
+    audio: Samples  # (frames, FRAME_SAMPLES)
+
+
+class Capture:
+    """Opening waits for the first sound. Both opening and closing can hang inside a driver."""
+
+    def __init__(self, device: Device, channel: int) -> None:
+        sounddevice = portaudio()
+        if channel > device.channels:
+            raise UserError(f'"{device.name}" has no channel {channel}.')
+        self.name = device.name
+        if channel:  # asked for one channel only, a sound server would mix them all into it
+            self._channels = min(max(channel, 2), device.channels)
+        else:
+            self._channels = device.channels if device.channels <= MAX_MIXED_CHANNELS else 1
+        try:  # 16 kHz first: our own resampler adds delay
+            sounddevice.check_input_settings(device.number, self._channels, samplerate=SAMPLE_RATE)
+            self.rate = SAMPLE_RATE
+        except sounddevice.PortAudioError:
+            self.rate = round(device.rate)
+        self._converter = Converter(self.rate, channel)
+        self._clock = SampleClock()
+        self._queue: SimpleQueue[tuple[int, float, bool, bytes]] = SimpleQueue()
+        self._flowing = threading.Event()
+        self._received = self._taken = 0  # samples
+        self._dropped_s = 0.0
+        self._frames_out = 0
+        self._stream = sounddevice.RawInputStream(
+            self.rate,
+            self.rate // FRAME_RATE,
+            device.number,
+            self._channels,
+            "float32",
+            latency="low",
+            callback=self._receive,
+        )
+        with suppress(sounddevice.PortAudioError):
+            self._stream.start()
+            self._flowing.wait(FIRST_SOUND_S)
+        if not self._flowing.is_set():
+            self.close()
+            raise UserError(f'"{device.name}" opens, but delivers no sound.')
+
+    def read(self, patience_s: float) -> Sound | None:
+        """The oldest sound not yet read, or None if none comes in time."""
+        try:
+            position, seen_at, overflowed, data = self._queue.get(timeout=patience_s)
+        except Empty:
+            return None
+        block = np.frombuffer(data, np.float32).reshape(-1, self._channels)
+        dropped_s = (position - self._taken) / self.rate  # by us, so we know exactly how much
+        self._taken = position + len(block)
+        self._dropped_s += dropped_s
+        missed_s = self._clock.observe(position / self.rate, seen_at, overflowed)
+        t_mono = self._clock.origin + self._dropped_s + self._frames_out * FRAME_S
+        audio = self._converter.push(block)
+        self._frames_out += len(audio)
+        return Sound(round((dropped_s + missed_s) * FRAME_RATE), t_mono, audio)
+
+    def close(self) -> None:
+        self._stream.close()
+        del self._stream  # it refers back to self
+
+    def _receive(self, data: Any, samples: int, times: Any, status: Any) -> None:
+        """On PortAudio's thread, so it only queues."""
+        if self._queue.qsize() >= BACKLOG_BLOCKS:  # the reader is overloaded: old sound must go
+            with suppress(Empty):
+                while True:
+                    self._queue.get_nowait()
+        # Some drivers leave their times at zero.
+        reported_s = times.inputBufferAdcTime and times.currentTime - times.inputBufferAdcTime
+        seen_at = time.monotonic() - max(reported_s, samples / self.rate)
+        self._queue.put((self._received, seen_at, status.input_overflow, bytes(data)))
+        if not self._received:
+            self._flowing.set()
+        self._received += samples
