@@ -32,7 +32,7 @@ def relay(
             )
         )
         messages = voice.messages()
-        waiting_for = f"{voice.address}: is the daemon running there, and the key right?"
+        waiting_for = f"{voice.address} (is the daemon running? does it need a key?)"
         screen = stack.enter_context(closing(LiveView(waiting_for))) if view else None
         if not view and not voice.wait_ready(PATIENCE_S):
             log.warning("Waiting for %s", waiting_for)
@@ -46,6 +46,7 @@ def relay(
             if screen:
                 screen.send(_typed(received))
             elif every_topic or received.topic == Reading.topic:
+                del received["t_local"]  # it means nothing outside this process
                 print(json.dumps(received), flush=True)
             if outputs and voice.wait_ready(PATIENCE_S):
                 message = replace(_typed(received), t_mono=received.t_mono - voice.offset)

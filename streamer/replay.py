@@ -20,9 +20,13 @@ from streamer.outputs import open_outputs
 from streamer.outputs.bids import Sent, read_recording
 from streamer.outputs.zeromq import Publisher
 from streamer.settings import Settings
+from streamer.units import FRAME_S
 
 STATUS_EVERY_S = 1.0
 LEAD_IN_S = 0.5  # for subscribers that are already waiting to connect and compare clocks
+ABOUT_THE_RECORDING = {"recording_started", "recording_stopped", "replay_ended", "stopped"}
+# An experiment that gives the cue sends these again itself, and must not find them twice.
+EXPERIMENTS_OWN = {"marker", "paused", "resumed", "pool_frozen", "pool_thawed"}
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +47,9 @@ def replay(folder: Path, settings: Settings, cue: str | None) -> None:
         if cue:
             log.info("Waiting for the marker %r", cue)
         player.play()
+        if cue:  # an experiment is in charge, and has its closing commands still to send
+            log.info("The recording has ended. Ctrl-C stops.")
+            player.idle(until=threading.Event())
 
 
 class Player:
@@ -57,6 +64,7 @@ class Player:
         self.reporters: dict[str, Callable[[], dict[str, Any]]] = {}
         self._stamp: dict[str, Any] = {"source": source, "run": secrets.token_hex(6)}
         self._cue = cue
+        self._left_out = ABOUT_THE_RECORDING | (EXPERIMENTS_OWN if cue else set())
         self._cued = threading.Event()
         self._shift = 0.0  # from the recording's monotonic clock to ours
         self._numbers = count(1)
@@ -65,18 +73,14 @@ class Player:
         self._frames_lost = 0
 
         self._start, self._script = _from_cue(read_recording(folder), cue, folder)
-        readings = (sent.message for sent in read_recording(folder))
-        first = next(message for message in readings if isinstance(message, Reading))
-        self._reading = replace(first, state="no_input")  # the latest, once we play
+        self._reading = replace(_rehearse(folder), state="no_input")  # the latest, once we play
         self._playing = False
 
     def play(self) -> None:
         ready = time.monotonic() + LEAD_IN_S
-        self._wait_until(ready - LEAD_IN_S / 2)
-        self._status_due = 0.0
+        self._status_due = ready - LEAD_IN_S / 2
         if self._cue:
-            while not self._cued.wait(self._send_status_if_due()):
-                pass
+            self.idle(until=self._cued)
         else:
             self._shift = ready - self._start
         for t_sent, message in self._script:
@@ -84,10 +88,16 @@ class Player:
             t_mono = round(message.t_mono + self._shift, 6)
             if isinstance(message, Reading):
                 self._send_reading(message, t_mono)
-            elif not message.kind.startswith("recording_"):
+            elif message.kind not in self._left_out:
                 self._send_event(
                     message.kind, t_mono, message.speaker, message.details | {"replayed": True}
                 )
+        self._reading = replace(self._reading, state="no_input")
+        self.emit("replay_ended")
+
+    def idle(self, until: threading.Event) -> None:
+        while not until.wait(self._send_status_if_due()):
+            pass
 
     def status(self) -> Status:
         with self._lock:
@@ -164,6 +174,15 @@ class Player:
         with self._lock:
             for output in self.outputs:
                 output.send(message)
+
+
+def _rehearse(folder: Path) -> Reading:
+    """The first reading. Reads them all, to find any damage before a session starts."""
+    readings = (each for _, each in read_recording(folder) if isinstance(each, Reading))
+    if not (first := next(readings, None)):
+        raise UserError(f"{folder} holds no readings.")
+    log.info("%s has %.1f s of readings.", folder.name, (1 + sum(1 for _ in readings)) * FRAME_S)
+    return first
 
 
 def _from_cue(

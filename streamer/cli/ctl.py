@@ -49,4 +49,7 @@ def command(
         network_options.as_client(key, settings) as key,
         closing(Control(settings.network.control, key)) as daemon,
     ):
-        print(json.dumps(daemon.request(cmd, **arguments), indent=2))
+        reply = daemon.request(cmd, **arguments)
+    # One field a line: `indent` would give every member of the pool a line of its own.
+    fields = (f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in reply.items())
+    print("{", ",\n".join(fields), "}", sep="\n")

@@ -25,6 +25,7 @@ from streamer.units import FRAME_RATE, FRAME_S
 
 FORMAT_VERSION = 1
 MISSING = "n/a"
+MAX_UNWRITTEN_ROWS = 5000
 PHYSIO, EVENTS = "_task-affect_physio", "_task-affect_events"
 
 _CLOCKS = {
@@ -111,6 +112,7 @@ class SpeakerFiles:
         sidecar = {
             "SamplingFrequency": FRAME_RATE,
             "StartTime": 0.0,
+            "TaskName": "affect",
             **msgspec.to_builtins(ours),
             "SoftwareVersions": f"affect-streamer {__version__}",
             "Pool": first.pool,
@@ -133,6 +135,8 @@ class SpeakerFiles:
             for seq in range(self._latest.seq + 1, message.seq):
                 time = message.time - (message.seq - seq) * FRAME_S
                 self._rows.append(_row({"seq": seq, "time": round(time, 6)}, PHYSIO_COLUMNS))
+                if len(self._rows) > MAX_UNWRITTEN_ROWS:  # a suspended device loses hours
+                    self.flush()
             self._latest = message
             self._rows.append(_row(cells | {"triggers": message.triggers or None}, PHYSIO_COLUMNS))
         else:
@@ -183,13 +187,13 @@ def _read_table(path: Path, kind: type[Reading | Event], sidecar: _Sidecar) -> I
     opener, columns = (gzip.open, sidecar.columns) if kind is Reading else (open, None)
     shared = msgspec.structs.asdict(sidecar)
     with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-        # A power cut can leave half a line at the end.
-        rows = csv.DictReader(
-            (line for line in file if line[-1] in "\r\n"), columns, delimiter="\t"
-        )
+        line = ""
+        rows = csv.DictReader((line := each for each in file), columns, delimiter="\t")
         try:
+            if kind is Event and rows.fieldnames and not set(EVENT_COLUMNS) <= {*rows.fieldnames}:
+                raise ValueError(f"the header must be {', '.join(EVENT_COLUMNS)}, with tabs")
             for row in rows:
-                if kind is Reading and row["state"] == MISSING:
+                if row.get("state") == MISSING or not any(row.values()):
                     continue
                 cells = {name: cell for name, cell in row.items() if cell != MISSING}
                 for name in cells.keys() & {"triggers", "details"}:
@@ -200,6 +204,9 @@ def _read_table(path: Path, kind: type[Reading | Event], sidecar: _Sidecar) -> I
         except (EOFError, zlib.error, gzip.BadGzipFile):
             log.warning("%s is cut short or damaged after line %d.", path, rows.line_num)
         except (ValueError, KeyError, TypeError, csv.Error, msgspec.DecodeError) as error:
+            if line and not line.endswith(("\n", "\r")):  # as a power cut leaves it
+                log.warning("%s ends in half a line, which is left out.", path)
+                return
             raise UserError(
                 f"{path}, line {rows.line_num}, is not as it was recorded ({error}). "
                 "Use the original file."
@@ -207,7 +214,11 @@ def _read_table(path: Path, kind: type[Reading | Event], sidecar: _Sidecar) -> I
 
 
 def _described(columns: dict[str, str]) -> dict[str, Any]:
-    return {name: {"Description": description} for name, description in columns.items()}
+    timed = {"time", "onset", "duration", "arousal_window", "valence_window", *_CLOCKS}
+    return {
+        name: {"Description": description} | ({"Units": "s"} if name in timed else {})
+        for name, description in columns.items()
+    }
 
 
 def _as_text(text: str) -> str:

@@ -61,7 +61,7 @@ class LiveView:
     def _draw(self) -> RenderableType:
         readings = self._readings.copy()
         if not readings or time.monotonic() - self._heard_at > STALE_AFTER_S:
-            return Text(f"Waiting for {self._waiting_for} …", "yellow")
+            return Text(f"Waiting for {self._waiting_for}", "yellow")
         width = self._console.width
         body = Table.grid(padding=(0, 3))
         if width >= 72:

@@ -151,3 +151,16 @@ def test_a_folder_that_is_no_recording_is_named(tmp_path):
     (tmp_path / "sub-1_task-affect_physio.json").write_text("{}")
     with pytest.raises(UserError, match="not from affect-streamer"):
         read_recording(tmp_path)
+
+
+def test_an_events_file_saved_again_is_read_whole_or_refused(rig):
+    rig.ask("record", name="p01")
+    rig.say(0.5)
+    rig.ask("stop_recording")
+    [path] = rig.folder.rglob("*_events.tsv")
+    text = path.read_text()
+    path.write_text(text.strip(), encoding="utf-8-sig", newline="\r\n")
+    assert [sent.message for sent in read_recording(rig.folder)] == rig.sent
+    path.write_text(text.replace("\t", ";"))
+    with pytest.raises(UserError, match=r"line 1.*with tabs"):
+        list(read_recording(rig.folder))

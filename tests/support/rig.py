@@ -12,8 +12,9 @@ from streamer.pool_file import load_pool
 from streamer.settings import load_settings
 from streamer.units import FRAME_S
 from streamer.worker import Worker
+from tests.support.daemon import FREE_PORT
 
-FREE_PORTS = {"network.bind": "tcp://127.0.0.1:*", "network.control": "tcp://127.0.0.1:*"}
+FREE_PORTS = {"network.bind": FREE_PORT, "network.control": FREE_PORT}
 
 
 def reading(seq=0, arousal=None, valence=None, **fields):

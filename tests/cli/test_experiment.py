@@ -1,0 +1,150 @@
+"""An experiment's whole round, through the real commands."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+
+import pytest
+
+from streamer.client import Client
+from streamer.messages import Reading
+from streamer.outputs.bids import read_recording
+from tests.support.daemon import COMMAND, FREE_PORT
+from tests.support.receivers import lsl_inlet, osc_receiver, require_lsl
+from tests.support.rig import Rig
+from tests.support.speech import speech, write_wav
+from tests.support.waiting import wait_until
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def talk(tmp_path):
+    return write_wav(tmp_path / "talk.wav", speech(120))
+
+
+@contextmanager
+def running(*command):
+    with subprocess.Popen([*map(str, command)], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_keys_ctl_and_listen(cli, daemon, talk, tmp_path):
+    cli("keys", "keys", "--client", "lab-pc")
+    (tmp_path / "device.toml").write_text('[network]\nkeys = "keys"')
+    device = daemon("--input", talk, "--config", tmp_path / "device.toml")
+    key = tmp_path / "keys" / "lab-pc.key"
+
+    with running(COMMAND, "listen", "--connect", device.address, "--key", key) as listen:
+        assert any(json.loads(line)["arousal"] is not None for line in islice(listen.stdout, 500))
+        listen.send_signal(signal.SIGINT)
+        listen.communicate()
+        assert listen.returncode == 0
+    reply = cli("ctl", "marker", "Ärger", "--control", device.control, "--config", "device.toml")
+    assert json.loads(reply.stdout)["ok"]
+    refusal = cli("ctl", "stop-recording", "--control", device.control, "--key", key, fails=True)
+    assert refusal.stderr == "error: Nothing is being recorded.\n"
+    assert not device.subscriber.poll(0)  # it has no key
+
+
+def test_a_kill_spares_the_recording_and_the_pause(daemon, talk):
+    first = daemon("--input", talk)
+    folder = Path(first.ask("record", name="p01")["folder"])
+    first.ask("pause")
+    seq = first.until(lambda reading: reading["state"] == "paused")["seq"]
+    wait_until(lambda: any(path.stat().st_size for path in folder.rglob("*_events.tsv")))
+    wait_until(lambda: max(sent.message.seq for sent in read_recording(folder)) > seq)
+    first.stop(signal.SIGKILL)
+    assert "paused" in {getattr(sent.message, "state", "") for sent in read_recording(folder)}
+
+    second = daemon("--input", talk)
+    assert second.until(lambda _: True)["state"] == "paused"
+    assert second.stop() == 0
+    assert daemon("--input", talk).until(lambda _: True)["state"] != "paused"
+
+
+def test_a_replay_repeats_values_triggers_and_timing_from_its_cue(cli, daemon, talk, tmp_path):
+    (tmp_path / "lab.toml").write_text('[[triggers]]\nname = "talking"')
+    live = daemon("--input", talk, "--config", tmp_path / "lab.toml")
+    with Client(live.address, wait=60) as voice:
+        folder = Path(voice.record("p01"))
+        cue = voice.marker("start").result()
+        voice.marker("trial")
+        voice.new_speaker()
+        live.until(lambda event: event["kind"] == "new_speaker", "event")
+        live.until(lambda event: event["kind"] == "trigger_enter", "event")
+        assert live.until(lambda _: True)["triggers"] == ["talking"]
+        voice.stop_recording()
+    live.stop()
+    script = [sent.message for sent in read_recording(folder)]
+    script = script[[getattr(each, "kind", "") for each in script].index("marker") :]
+    original = [each for each in script if isinstance(each, Reading)]
+
+    replay = daemon("p01", "--on-marker", "start", command="replay")
+    with Client(replay.address, wait=60) as voice:
+        readings = iter(voice)
+        yoked_cue = voice.marker("start").result()
+        for before, again in zip(original, readings, strict=False):
+            assert (again.seq, again.arousal, again.mode) == (before.seq, before.arousal, "replay")
+            delay = before.t_mono - cue.t_mono
+            assert again.t_mono - yoked_cue.t_mono == pytest.approx(delay, abs=1e-4)
+            assert time.monotonic() > again.t_mono  # not ahead of its time
+        kinds = [event.kind for event in voice.events()]
+        assert (kinds.count("trigger_enter") > 0, kinds.count("marker")) == (True, 1)
+        replay.until(lambda event: event["kind"] == "replay_ended", "event")
+        assert voice.marker("the end").result().ok
+    assert replay.stop() == 0
+    cli("replay", folder, "--bind", FREE_PORT, "--control", FREE_PORT)  # ends by itself
+    assert "no marker 'go'" in cli("replay", folder, "--on-marker", "go", fails=True).stderr
+    assert "p01" in cli("replay", "p02", "--state-dir", live.state_dir, fails=True).stderr
+
+
+def test_a_step_of_the_system_clock_moves_only_t(daemon, microphone):
+    faults = {"PYTHONPATH": str(ROOT / "tests" / "support" / "faults")}
+    device = daemon(environment=microphone.environment | faults)
+    with Client(device.address, wait=60) as voice:
+        readings = iter(voice)
+        before = next(reading for reading in readings if reading.state == "silence")
+        device.process.send_signal(signal.SIGUSR2)
+        after = next(reading for reading in readings if reading.t < before.t - 3000)
+        assert after.time - before.time == pytest.approx((after.seq - before.seq) * 0.04)
+        assert 0 < after.t_mono - before.t_mono < 60
+        assert 0 < voice.age(after) < 60
+        assert wait_until(voice.latest).t < before.t
+
+
+def test_listen_passes_a_distant_clock_on_as_our_own(tmp_path):
+    pylsl, source, ahead = require_lsl(), uuid.uuid4().hex, 1234.5
+    with Rig(tmp_path, {"source": source}) as rig, osc_receiver() as (target, received):
+        handle = rig.controller.handle
+        rig.controller.handle = lambda request: (
+            handle(request) | {"t_mono": time.monotonic() + ahead}
+        )
+        rig.repeat_status()
+        flags = "--lsl", "--allow-unencrypted", "--osc", target
+        with running(COMMAND, "listen", "--connect", rig.address, *flags):
+            inlet = lsl_inlet(f"Affect {source}")
+            rig.say(0.5, t_mono=time.monotonic() + ahead - 100)
+            sample, stamp = inlet.pull_sample(60)
+            wait_until(lambda: ("/affect/arousal", (0.5,)) in received)
+    assert sample[0] == 0.5
+    assert 99 < pylsl.local_clock() - stamp < 200
+    assert 99 < dict(received)["/affect/age"][0] < 200
+
+
+def test_the_ten_line_subscriber(daemon, talk):
+    example = (ROOT / "examples" / "subscriber.py").read_text()
+    assert len(example.splitlines()) <= 10
+    example = example.replace("tcp://127.0.0.1:5599", daemon("--input", talk).address)
+    with running(sys.executable, "-c", example) as subscriber:
+        line = next(line for line in subscriber.stdout if "None" not in line)
+    assert line.startswith("speech")
