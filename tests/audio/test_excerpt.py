@@ -1,0 +1,29 @@
+import av
+import numpy as np
+import pytest
+from scipy.signal import correlate
+
+from streamer.audio.excerpt import excerpt_wav
+from streamer.audio.file import read_samples
+from streamer.units import SAMPLE_RATE
+from tests.support.speech import speech
+
+CODECS = {"wav": "pcm_s16le", "flac": "flac", "mp3": "mp3", "m4a": "aac", "opus": "libopus"}
+
+
+@pytest.mark.parametrize("suffix", CODECS)
+def test_an_excerpt_is_the_span_and_channel_that_training_hears(tmp_path, suffix):
+    path = tmp_path / f"talk.{suffix}"
+    stereo = np.stack([speech(8), speech(8, start_s=4)])
+    with av.open(path, "w") as container:
+        stream = container.add_stream(CODECS[suffix], rate=48_000, layout="stereo")
+        frame = av.AudioFrame.from_ndarray(stereo, "s16p", "stereo")
+        frame.sample_rate = SAMPLE_RATE
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    whole = read_samples(path, channel=2).astype(float)
+    for start_s in (0.2, 5.52):
+        (tmp_path / "excerpt.wav").write_bytes(excerpt_wav(path, start_s, start_s + 2, channel=2))
+        excerpt = read_samples(tmp_path / "excerpt.wav").astype(float)
+        assert len(excerpt) == 2 * SAMPLE_RATE
+        found_s = correlate(whole, excerpt, "valid").argmax() / SAMPLE_RATE
+        assert found_s == pytest.approx(start_s, abs=0.03)

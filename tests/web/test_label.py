@@ -1,0 +1,130 @@
+"""The labelling page, through the real command and a real browser."""
+
+import http.client
+import json
+import re
+import shlex
+import signal
+import subprocess
+from contextlib import closing
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect
+from websockets.sync.client import connect
+
+from streamer.corpus.manifest import read_manifest
+from streamer.pool_file import load_pool
+from tests.support.daemon import COMMAND
+from tests.support.speech import speech, voice, write_wav
+
+
+@pytest.fixture
+def label(tmp_path):
+    """Starts `label lab` in tmp_path, and returns its process and its address."""
+    (tmp_path / "lab").mkdir()
+    started = []
+
+    def start(port=0):
+        command = [COMMAND, "label", "lab", "--port", str(port)]
+        started.append(subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True))
+        return started[-1], re.search(r"http://\S+", started[-1].stdout.readline())[0]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+def test_label_reload_undo_finish_train_and_stream(label, page, cli, daemon, tmp_path):
+    for seed in range(2):
+        write_wav(tmp_path / "lab" / f"voice {seed}.wav", voice(seed)[0])
+    process, url = label()
+    page.goto(url)
+    count, save = page.locator("#count"), page.locator("#save")
+
+    def answer(*keys, rated):
+        expect(save).to_be_enabled()  # the clip is playing
+        for key in keys:
+            page.keyboard.press(key)
+        expect(count).to_contain_text(re.compile(f"^{rated} of"))
+
+    page.click("#play")
+    expect(save).to_be_enabled()
+    side = page.locator("#plane").bounding_box()["width"]
+    page.click("#plane", position={"x": side * 0.75, "y": side * 0.1})
+    expect(count).to_contain_text(re.compile("^1 of"))
+    answer("ArrowLeft", "ArrowLeft", "ArrowDown", "Enter", rated=2)
+    answer("s", rated=2)
+    expect(count).to_contain_text("1 skipped")
+    answer("ArrowUp", "Shift+ArrowRight", "Enter", rated=3)
+
+    page.reload()
+    expect(count).to_contain_text(re.compile("^3 of"))
+    process.kill()  # with no chance to save anything
+    expect(page.locator("#notice")).to_contain_text("Not connected")
+    process, _ = label(urlsplit(url).port)
+    expect(page.locator("#undo")).to_be_enabled()
+    page.keyboard.press("u")
+    expect(page.locator("#position")).to_have_text("valence +0.02, arousal +0.10")
+    answer("ArrowUp", "Enter", rated=3)
+    answer("ArrowDown", "ArrowDown", "ArrowDown", "ArrowRight", "Enter", rated=4)
+
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.click("#finish")
+    expect(page.locator("#outcome")).to_contain_text("4 clips rated by you")
+    assert process.wait() == 0
+    rows = read_manifest(tmp_path / "lab" / "labels.csv")
+    given = sorted((row.valence, row.arousal) for row in rows if row.labelled_by == "person")
+    assert given[:3] == [(-0.2, -0.1), (0.02, 0.2), (0.1, -0.3)]
+    assert given[3] == pytest.approx((0.5, 0.8), abs=0.011)
+    assert len(rows) > 8
+
+    cli(*shlex.split(page.inner_text("#command"))[1:])
+    pool = tmp_path / "lab" / "labels.pool"
+    running = daemon("--input", write_wav(tmp_path / "new.wav", speech(60)), "--pool", pool)
+    reading = running.until(lambda reading: reading["arousal"] is not None)
+    assert reading["pool"] == load_pool(pool).identity
+
+
+def test_it_serves_clips_and_nothing_else(label, tmp_path):
+    recording = write_wav(tmp_path / "lab" / "angry.wav", speech(3))
+    outside = write_wav(tmp_path / "outside.wav", speech(3))
+    process, url = label()
+    address = urlsplit(url).netloc
+
+    def get(path):
+        with closing(http.client.HTTPConnection(address)) as connection:
+            connection.request("GET", path)
+            response = connection.getresponse()
+            return response.status, response.read()[:4]
+
+    with connect(f"ws://{address}/ws", proxy=None) as socket:
+
+        def ask(**request):
+            socket.send(json.dumps(request))
+            return json.loads(socket.recv())
+
+        state = ask(cmd="state")
+        assert set(state) == {"ok", "id", "clips", "rated", "skipped", "goal", "total"}  # no guess
+        clip = state["clips"][0]
+        assert re.fullmatch("[0-9a-f]{16}", clip)
+        for wrong in ({"arousal": 2, "valence": 0}, {"arousal": "high", "valence": 0}, {}):
+            assert "Not a rating" in ask(cmd="rate", clip=clip, **wrong)["error"]
+        assert "unknown" in ask(cmd="skip", clip="../outside.wav")["error"]
+
+    assert get(f"/clips/{clip}") == (200, b"RIFF")
+    for path in ("../outside.wav", "%2e%2e%2foutside.wav", outside, "angry.wav"):
+        assert get(f"/clips/{path}")[0] == get(f"/{path}")[0] == 404
+    recording.unlink()
+    recording.symlink_to(outside)
+    assert get(f"/clips/{clip}")[0] == 404
+
+    process.send_signal(signal.SIGINT)
+    assert "The same command carries on" in process.stdout.read()
+
+
+def test_it_overwrites_no_table_that_it_did_not_make(cli, tmp_path):
+    write_wav(tmp_path / "a.wav", speech(1))
+    (tmp_path / "labels.csv").write_text("years of work")
+    assert "would be overwritten" in cli("label", ".", fails=True).stderr
