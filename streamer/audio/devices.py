@@ -1,5 +1,6 @@
 """PortAudio's inputs, by name: their indices change between boots and replugs."""
 
+import atexit
 import ctypes
 import functools
 import re
@@ -26,6 +27,7 @@ def portaudio() -> Any:
         import sounddevice
     except OSError:
         raise UserError("PortAudio is missing. On Debian: sudo apt install libportaudio2") from None
+    atexit.unregister(sounddevice._exit_handler)  # it would wait for a frozen server for ever
     return sounddevice
 
 

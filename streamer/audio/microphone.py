@@ -1,6 +1,5 @@
 """A microphone that may be absent, unplugged, frozen or muted, as one unbroken series of frames."""
 
-import atexit
 import itertools
 import logging
 import sys
@@ -156,7 +155,6 @@ class _Opener:
 
     def _run(self) -> None:
         sounddevice = portaudio()
-        atexit.unregister(sounddevice._exit_handler)  # it would wait for a frozen server for ever
         chooser = Chooser(self._settings.device)
         for attempt in itertools.count():
             try:
