@@ -38,21 +38,28 @@ def recording(clips):
             return np.concatenate(sounds)[: FRAMES * FRAME_SAMPLES], np.concatenate(truths)[:FRAMES]
 
 
-def write_study(folder, corpora, size):
+def write_recordings(folder, corpora, size):
+    """Returns each speaker's true values."""
+    truths = {}
+    for number, clips in enumerate(
+        list(by_speaker(find_clips(corpora / "crema-d")).values())[:size]
+    ):
+        samples, truths[f"P{number + 1:02}"] = recording(clips)
+        write_wav(folder / f"P{number + 1:02}.wav", samples)
+    return truths
+
+
+def write_ratings(folder, truths, seed):
     """Returns the manifest, and the true lags as (speakers, 2). Valence trails arousal a little."""
-    speakers = list(by_speaker(find_clips(corpora / "crema-d")).values())[:size]
-    rng = np.random.default_rng(0)
-    arousal_lags = rng.uniform(*LAGS_S, len(speakers))
-    lags = np.column_stack([arousal_lags, arousal_lags + rng.uniform(0, 0.8, len(speakers))])
+    rng = np.random.default_rng(seed)
+    arousal_lags = rng.uniform(*LAGS_S, len(truths))
+    lags = np.column_stack([arousal_lags, arousal_lags + rng.uniform(0, 0.8, len(truths))])
     rows = []
-    for number, clips in enumerate(speakers):
-        name = f"P{number + 1:02}"
-        samples, truth = recording(clips)
-        write_wav(folder / f"{name}.wav", samples)
-        for column, dimension in enumerate(DIMENSIONS):
-            path = folder / f"{name}_{dimension}.csv"
-            write_recola(path, truth[:, column], lags[number, column], rng)
-        rows.append([f"{name}.wav", name, f"{name}_arousal.csv", f"{name}_valence.csv"])
+    for (name, truth), theirs in zip(truths.items(), lags, strict=True):
+        files = [f"{name}_{dimension}.csv" for dimension in DIMENSIONS]
+        for file, values, lag_s in zip(files, truth.T, theirs, strict=True):
+            write_recola(folder / file, values, lag_s, rng)
+        rows.append([f"{name}.wav", name, *files])
     columns = ["file", "speaker", "arousal_ratings", "valence_ratings"]
     write_table(folder / "manifest.csv", columns, rows)
     return folder / "manifest.csv", lags
@@ -71,19 +78,24 @@ def timed_training(manifest, state):
     return time.monotonic() - wall, cpu_s() - cpu
 
 
-def report_raters(speakers, true_lags):
+def report_raters(speakers, true_lags, rerated, new_lags):
     for column, dimension in enumerate(DIMENSIONS):
         errors = np.array([speaker.lag_s[column] for speaker in speakers]) - true_lags[:, column]
-        pairs = np.abs([a - b for a, b in combinations(errors, 2)])
+        again = np.array([speaker.lag_s[column] for speaker in rerated]) - new_lags[:, column]
+        differences = {
+            "two panels on one recording": np.abs(errors - again),
+            "two speakers": np.abs([a - b for a, b in combinations(errors, 2)]),
+        }
         raters = [rater for speaker in speakers for rater in speaker.raters[dimension]]
         random = [rater.weight for rater in raters if rater.name == RANDOM]
         others = [rater.weight for rater in raters if rater.name != RANDOM]
         print(f"{dimension}:")
         print(f"  lag error: median {np.median(errors):+.2f} s, worst {np.abs(errors).max():.2f} s")
-        print(
-            f"  error of the difference of two lags: median {np.median(pairs):.2f} s,"
-            f" within 0.4 s for {np.mean(pairs <= 0.4):.0%} of pairs, worst {pairs.max():.2f} s"
-        )
+        for name, missed in differences.items():
+            print(
+                f"  error of the difference in lag, {name}: median {np.median(missed):.2f} s, "
+                f"within 0.4 s for {np.mean(missed <= 0.4):.0%}, worst {missed.max():.2f} s"
+            )
         print(
             f"  weight of the random rater: median {np.median(random):.3f}, most {max(random):.3f};"
             f" of the others: median {np.median(others):.3f}"
@@ -99,12 +111,15 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder, state = options.keep or Path(scratch), Path(scratch, "state")
         folder.mkdir(parents=True, exist_ok=True)
-        manifest, lags = write_study(folder, options.corpora, options.speakers)
+        truths = write_recordings(folder, options.corpora, options.speakers)
+        manifest, lags = write_ratings(folder, truths, seed=0)
         for cache in ("empty", "filled"):
             wall, cpu = timed_training(manifest, state)
             print(f"train, {len(lags)} × 5 min, cache {cache}: {wall:.0f} s, {cpu:.0f} s of CPU")
         settings = load_settings(flags={"state_dir": state})
-        report_raters(load_speakers(read_manifest(manifest), settings), lags)
+        speakers = load_speakers(read_manifest(manifest), settings)
+        manifest, new_lags = write_ratings(folder, truths, seed=1)
+        report_raters(speakers, lags, load_speakers(read_manifest(manifest), settings), new_lags)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Audio and video files, decoded a block at a time so that their length costs no memory."""
 
+import logging
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,12 +14,18 @@ from streamer.errors import UserError
 from streamer.units import FRAME_SAMPLES, SAMPLE_RATE, Samples
 
 BLOCK_S = 2
+MIN_GAP_S = 0.05  # timestamps jitter by less
+MAX_FILLED_S = 3 * 3600
+END_SLACK_S = 0.5
+
+log = logging.getLogger(__name__)
 
 
 def read_blocks(path: Path, channel: int = 0) -> Iterator[Samples]:
     """The file's first audio track, in blocks of shape (frames, FRAME_SAMPLES).
 
-    A file that breaks off gives what came before the break, and then raises UserError.
+    Time counts from the first sound, and what is lost in the middle becomes silence. A file that
+    breaks off gives what came before the break, and then raises UserError.
     """
     decoded = 0
     with opened(path) as container:
@@ -76,7 +84,7 @@ def _pieces(
 ) -> Iterator[av.AudioFrame]:
     seconds = 0.0
     try:
-        for frame in container.decode(audio=0):
+        for frame in _without_gaps(_decoded(container, path), path):
             seconds += frame.samples / frame.sample_rate
             frame.pts = None
             yield from to_float.resample(frame)
@@ -84,3 +92,49 @@ def _pieces(
         yield from to_float.resample(None)
         raise UserError(f"{path} is damaged or cut short at {seconds:.2f} s.") from None
     yield from to_float.resample(None)
+
+
+def _decoded(container: av.container.InputContainer, path: Path) -> Iterator[av.AudioFrame]:
+    """Goes on past bad packets, as players do. Raises if they end the sound early."""
+    failure, reached_s, warned = None, 0.0, False
+    for packet in container.demux(container.streams.audio[0]):
+        try:
+            frames = packet.decode()
+        except av.FFmpegError as error:
+            failure = error
+            continue
+        for frame in frames:
+            if failure and not warned:
+                log.warning("%s is damaged at %.1f s. The rest is read.", path, reached_s)
+                warned = True
+            failure, reached_s = None, frame.time or reached_s
+            yield frame
+    # Tags and padding after the last sound fail too, but then nothing is missing.
+    if failure and not reached_s + END_SLACK_S > (container.duration or math.inf) / av.time_base:
+        raise failure
+
+
+def _without_gaps(frames: Iterator[av.AudioFrame], path: Path) -> Iterator[av.AudioFrame]:
+    """Silence where timestamps jump, so that later sound stays in step with its ratings."""
+    due_s, filled_s = math.inf, 0.0
+    for frame in frames:
+        if frame.time is not None:
+            if (gap_s := frame.time - due_s) > MIN_GAP_S:
+                if not filled_s:
+                    log.warning("%s lacks sound at %.1f s. Gaps count as silence.", path, due_s)
+                if (filled_s := filled_s + gap_s) > MAX_FILLED_S:
+                    raise ValueError("the timestamps are wrong")
+                yield from _silence(frame, round(gap_s * frame.sample_rate))
+            if gap_s > MIN_GAP_S or due_s == math.inf:
+                due_s = frame.time
+        due_s += frame.samples / frame.sample_rate
+        yield frame
+
+
+def _silence(like: av.AudioFrame, samples: int) -> Iterator[av.AudioFrame]:
+    for start in range(0, samples, like.sample_rate):
+        frame = av.AudioFrame(like.format, like.layout, min(like.sample_rate, samples - start))
+        frame.sample_rate = like.sample_rate
+        for plane in frame.planes:
+            plane.update(bytes(plane.buffer_size))
+        yield frame

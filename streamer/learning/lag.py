@@ -10,20 +10,22 @@ from streamer.learning.selection import parts, unit_columns
 from streamer.units import FRAME_S, Floats, Ints, frames_in
 
 MAX_LAG = frames_in(9.6)  # as in the AVEC 2018 baseline
-LAGS = np.arange(0, MAX_LAG + 1, 2)
+LAGS = np.arange(-frames_in(1.2), MAX_LAG + 1, 2)  # from below 0, to see both sides of a peak
 STEP = 2  # frames of sound in each sample of the search
 MIN_SAMPLES = frames_in(10) // STEP
 MAX_SAMPLES = 15_000
 RIDGE = 0.4
-# What a second's distance from the expected lag costs, as a share of the fit's whole range.
-PULL_PER_S = 0.2
+# These are shares of the fit's whole range.
+PEAK_DEPTH = 0.1
+PULL_PER_S = 0.2  # what each second of distance from the expected lag costs, beyond FREE_S
+FREE_S = 0.5
 
 
 def estimate_lag(track: Track, gold: Floats, places: Ints, expected: int | None = None) -> int:
     """The lag in frames, such that `gold[places + lag]` rates the frames of `track`.
 
     The fit at each lag is found apart for the negative and the positive part, and the two curves
-    are added. `gold` must reach MAX_LAG beyond every place. With too little to go on, the answer
+    are added. `gold` must reach MAX_LAG around every place. With too little to go on, the answer
     is `expected`, or 0.
     """
     rows = np.arange(STEP, len(track), STEP)
@@ -44,17 +46,25 @@ def estimate_lag(track: Track, gold: Floats, places: Ints, expected: int | None 
     for part in _sides(ratings):
         relevance = sound.T @ unit_columns(part)
         fit += part.std() * (relevance * np.linalg.solve(covariance, relevance)).sum(axis=0)
-    if not np.ptp(fit):
+    if not (height := float(np.ptp(fit))):
         return expected or 0
     if expected is not None:
-        fit -= np.ptp(fit) * PULL_PER_S * np.abs(LAGS - expected) * FRAME_S
-    return int(LAGS[fit.argmax()])
+        fit -= height * PULL_PER_S * (np.abs(LAGS - expected) * FRAME_S - FREE_S).clip(min=0)
+    return max(0, _peak_centre(fit, PEAK_DEPTH * height))
 
 
 def _sides(ratings: Floats) -> list[Floats]:
     """The ratings (samples, lags) cut off at zero from either side, with their gaps filled."""
-    sides = []
-    for part in parts(ratings[:, 0]):
-        side = ratings.clip(ratings[part, 0].min(), ratings[part, 0].max())
-        sides.append(np.nan_to_num(side, nan=np.nanmean(side)))
-    return sides
+    unshifted = ratings[:, np.searchsorted(LAGS, 0)]
+    sides = [
+        ratings.clip(unshifted[part].min(), unshifted[part].max()) for part in parts(unshifted)
+    ]
+    return [np.nan_to_num(side, nan=np.nanmean(side)) for side in sides]
+
+
+def _peak_centre(fit: Floats, depth: float) -> int:
+    """Emotion often changes in a pause, so the peak's top is flat and its highest point is luck."""
+    above = fit - (fit.max() - depth)
+    peak = np.cumsum(above <= 0)  # numbers each stretch that rises above the line
+    weights = above.clip(min=0) * (peak == peak[fit.argmax()])
+    return round(float(LAGS @ weights / weights.sum()))

@@ -49,7 +49,7 @@ footer { margin-top: 3rem }
 .scroll { overflow-x: auto }
 table { border-collapse: collapse; margin: 1rem 0; font-variant-numeric: tabular-nums }
 th, td { padding: .25rem .7rem; border-bottom: 1px solid #e6e8eb; text-align: right }
-th { border-bottom-color: #22262b; vertical-align: bottom }
+th { border-bottom-color: #22262b; vertical-align: bottom; white-space: pre }
 :is(th, td):first-child { text-align: left }
 .warning { border-left: 4px solid #d55e00; background: #fdf3ec; padding: .5rem .8rem }
 """

@@ -1,0 +1,121 @@
+import numpy as np
+import pytest
+from scipy.io import wavfile
+
+from streamer.audio.convert import Converter
+from streamer.audio.file import duration_s, in_blocks, read_blocks, read_samples
+from streamer.errors import UserError
+from streamer.pipeline import estimates
+from tests.support.encoding import encode
+from tests.support.speech import speech, write_wav
+
+SECONDS = 8  # as `encode` writes
+
+
+def values(blocks, pool, settings):
+    rows = [(estimate.arousal, estimate.valence) for estimate in estimates(blocks, pool, settings)]
+    return np.array(rows, float)[: SECONDS * 25 - 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "rate", "layout", "tolerance"),
+    [
+        ("24-bit.wav", "pcm_s24le", 96_000, "stereo", 0.05),
+        ("float.wav", "pcm_f32le", 16_000, "mono", 1e-9),
+        ("surround.wav", "pcm_s16le", 16_000, "5.1", 1e-9),
+        ("cd.flac", "flac", 44_100, "stereo", 0.05),
+        ("voice.ogg", "libopus", 48_000, "mono", 0.1),
+        ("voice.mp3", "libmp3lame", 22_050, "mono", 0.1),
+        ("phone.m4a", "aac", 44_100, "mono", 0.1),
+        ("video.mp4", "aac", 48_000, "stereo", 0.1),
+    ],
+)
+def test_every_format_gives_nearly_the_same_values(
+    tmp_path, starter, settings, name, codec, rate, layout, tolerance
+):
+    path = encode(tmp_path / name, codec, rate, layout, video=name.endswith("mp4"))
+    expected = values(in_blocks(speech(SECONDS)), starter, settings)
+    found = values(read_blocks(path), starter, settings)
+    assert duration_s(path) == pytest.approx(SECONDS, abs=0.2)
+    assert np.mean(np.isnan(found) == np.isnan(expected)) > 0.95
+    assert np.nanmean(np.abs(found - expected)) < tolerance
+
+
+def test_one_channel_or_their_mean(tmp_path):
+    path = write_wav(tmp_path / "two.wav", np.tile([[100, 300]], (1280, 1)))
+    assert [set(read_samples(path, channel)) for channel in (0, 1, 2)] == [{200}, {100}, {300}]
+    with pytest.raises(UserError, match="no channel 3"):
+        read_samples(path, 3)
+
+
+def test_impossible_floats_are_tamed(tmp_path):
+    wavfile.write(tmp_path / "nan.wav", 16_000, np.tile(np.float32([np.nan, np.inf, 1, -7]), 160))
+    assert read_samples(tmp_path / "nan.wav")[:4].tolist() == [0, 0, 32767, -32768]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("empty.wav", b"", "is empty"),
+        ("text.wav", b"not sound at all\n" * 99, "not audio"),
+        ("picture.pgm", b"P5 1 1 255\n\0", "no audio track"),
+        ("missing.wav", None, "No such file"),
+    ],
+)
+def test_what_is_not_audio_is_named(tmp_path, name, content, message):
+    if content is not None:
+        (tmp_path / name).write_bytes(content)
+    with pytest.raises(UserError, match=f"{name}.*{message}"):
+        read_samples(tmp_path / name)
+
+
+def test_a_header_without_sound_and_a_sound_shorter_than_a_frame(tmp_path):
+    with pytest.raises(UserError, match="holds no sound"):
+        read_samples(write_wav(tmp_path / "none.wav", speech(0)))
+    assert len(read_samples(write_wav(tmp_path / "blip.wav", speech(0.01)))) == 0
+
+
+def test_a_truncated_file_gives_what_it_has_and_then_says_so(tmp_path):
+    path = encode(tmp_path / "a.flac", "flac", 16_000)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    blocks = []
+    with pytest.raises(UserError, match="cut short at"):
+        blocks.extend(read_blocks(path))
+    samples = np.concatenate(blocks).ravel()
+    assert len(samples) > 3 * 16_000
+    assert np.array_equal(samples, speech(SECONDS)[: len(samples)])
+
+
+def test_a_wav_whose_recorder_crashed_is_read_as_far_as_it_goes(tmp_path):
+    path = write_wav(tmp_path / "a.wav", speech(SECONDS))
+    path.write_bytes(path.read_bytes()[: 44 + 2 * 32_000])
+    assert np.array_equal(read_samples(path), speech(2))
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.ogg", "libopus"), ("a.m4a", "aac")])
+def test_sound_after_damage_keeps_its_time(tmp_path, caplog, name, codec):
+    path = encode(tmp_path / name, codec, 48_000)
+    whole, content = read_samples(path), bytearray(path.read_bytes())
+    content[40_000:44_000] = bytes([0xAA]) * 4000
+    path.write_bytes(content)
+    mended = read_samples(path)
+    assert len(mended) == len(whole)
+    assert np.corrcoef(mended[-32_000:], whole[-32_000:])[0, 1] > 0.9
+    assert "lacks sound" in caplog.text
+
+
+def test_joined_mp3s_and_trailing_tags_are_no_damage(tmp_path):
+    path = encode(tmp_path / "a.mp3", "libmp3lame", 44_100)
+    path.write_bytes(path.read_bytes() * 2 + bytes(2000))
+    assert len(read_samples(path)) / 16_000 == pytest.approx(2 * SECONDS, abs=0.2)
+
+
+@pytest.mark.parametrize("size", [37, 441, 5000])
+def test_conversion_does_not_depend_on_the_blocks(size):
+    sound = np.random.default_rng(0).uniform(-1, 1, (22_050, 2)).astype(np.float32)
+
+    def convert(blocks):
+        converter = Converter(44_100)
+        return np.concatenate([*map(converter.push, blocks), converter.flush()])
+
+    assert np.array_equal(convert(np.split(sound, range(size, len(sound), size))), convert([sound]))

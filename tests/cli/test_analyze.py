@@ -1,0 +1,111 @@
+import csv
+import io
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+
+from streamer.audio.file import in_blocks
+from streamer.messages import Estimate
+from streamer.pipeline import estimates
+from tests.support.encoding import encode
+from tests.support.speech import silence, speech, voice, write_wav
+
+
+def table(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def test_one_row_a_frame_as_the_pipeline_gives_it(cli, tmp_path, starter, settings):
+    samples = np.concatenate([silence(1), speech(3)])
+    rows = table(cli("analyze", write_wav(tmp_path / "a.wav", samples)).stdout)
+    expected = list(estimates(in_blocks(samples), starter, settings))
+    assert tuple(rows[0]) == Estimate.__struct_fields__
+    assert (rows[0]["state"], rows[0]["arousal"], rows[0]["held"]) == ("silence", "", "false")
+    assert [float(r["arousal"]) if r["arousal"] else None for r in rows] == [
+        estimate.arousal for estimate in expected
+    ]
+
+
+def test_bad_files_do_not_lose_a_batch_and_stems_do_not_clash(cli, tmp_path):
+    for folder, seconds in (("one", 2), ("two", 3)):
+        (tmp_path / folder).mkdir()
+        write_wav(tmp_path / folder / "a.wav", speech(seconds))
+    (tmp_path / "empty.wav").touch()
+    write_wav(tmp_path / "blip.wav", speech(0.01))
+    cut = encode(tmp_path / "cut.flac", "flac", 16_000)
+    cut.write_bytes(cut.read_bytes()[: cut.stat().st_size // 2])
+    files = ["empty.wav", "one/a.wav", "cut.flac", "two/a.wav", "blip.wav"]
+    result = cli("analyze", *files, "-o", "out", "--summary", fails=True)
+
+    sizes = {path.stem: len(table(path.read_text())) for path in (tmp_path / "out").iterdir()}
+    assert 50 < sizes.pop("cut") < 150
+    assert sizes == {"one_a": 50, "two_a": 75, "blip": 0, "summary": 5}
+    assert result.stderr.count("error:") == 2
+    summary = table((tmp_path / "out/summary.csv").read_text())
+    assert [bool(row["problem"]) for row in summary] == [True, False, True, False, False]
+    assert [bool(row["arousal_mean"]) for row in summary] == [False, True, False, True, False]
+
+
+def test_only_one_persons_turns_are_heard(cli, tmp_path):
+    """The patient's values do not depend on what the interviewer said in between."""
+    patient = speech(4)
+    for name, seed in (("a", 1), ("b", 2)):
+        between = voice(seed, 4)[0][:16_000]
+        write_wav(tmp_path / f"{name}.wav", np.concatenate([patient, between, patient]))
+    (tmp_path / "turns.csv").write_text(
+        "file,speaker,start,end\na.wav,007,0,4\na.wav,007,5,9\nb.wav,007,0,4\nb.wav,007,5,9\n"
+    )
+    rows = table(cli("analyze", "turns.csv").stdout)
+    a, b = ([row | {"file": ""} for row in rows if row["file"] == f"{n}.wav"] for n in "ab")
+    assert a == b
+    assert [int(row["seq"]) for row in a] == [*range(100), *range(125, 225)]
+    assert a[-1]["speaker"] == "007" and a[-1]["arousal"]
+
+
+def test_the_summary_agrees_with_the_frames(cli, tmp_path):
+    write_wav(tmp_path / "a.wav", np.concatenate([speech(3), silence(3), speech(3), silence(3)]))
+    (tmp_path / "trials.csv").write_text(
+        "file;speaker;start;end;Condition;arousal\n"
+        "a.wav;=ann;0;6;loud;7\na.wav;bo;6;10;soft;2\na.wav;=ann;11;12;rest;\n"
+    )
+    cli("analyze", "trials.csv", "--summary", "-o", "out")
+    first, second, rest = table((tmp_path / "out/summary.csv").read_text())
+    frames = table((tmp_path / "out/a_-ann.csv").read_text())
+    spoken = [row for row in frames if row["state"] != "silence" and row["held"] == "false"]
+    values = [float(row["valence"]) for row in spoken if row["valence"]]
+    assert any(row["held"] == "true" for row in frames)
+    assert [float(first[f"valence_{name}"]) for name in ("mean", "sd", "coverage")] == (
+        pytest.approx(
+            [np.mean(values), np.std(values, ddof=1), len(values) / len(spoken)], abs=1e-4
+        )
+    )
+    assert float(first["speech_s"]) == len(spoken) / 25
+    assert (first["speaker"], first["condition"], second["speaker"]) == ("'=ann", "loud", "bo")
+    assert (rest["speech_s"], rest["arousal_mean"]) == ("0.0", "")
+
+
+def test_a_long_batch_is_spread_over_processes_with_the_same_result(cli, tmp_path):
+    for name in "ab":
+        write_wav(tmp_path / f"{name}.wav", np.concatenate([speech(2), silence(80)]))
+    cli("analyze", "a.wav", "b.wav", "-o", "out")
+    assert (tmp_path / "out/b.csv").read_text() == cli("analyze", "b.wav").stdout
+
+
+def test_the_plot_shows_the_values(cli, tmp_path):
+    write_wav(tmp_path / "talk $1$.wav", speech(4))
+    write_wav(tmp_path / "quiet.wav", silence(4))
+    cli("analyze", "talk $1$.wav", "quiet.wav", "--plot")
+
+    def coloured_pixels(name):
+        return (np.ptp(imread(tmp_path / name)[..., :3], axis=2) > 0.5).sum()
+
+    assert coloured_pixels("talk $1$.png") > 1000
+    assert coloured_pixels("quiet.png") == 0
+
+
+def test_ratings_named_after_the_recording_are_not_overwritten(cli, tmp_path):
+    write_wav(tmp_path / "a.wav", speech(1))
+    (tmp_path / "a.csv").write_text("time,rating\n0,1\n")
+    assert "not written by `analyze`" in cli("analyze", "a.wav", "-o", ".", fails=True).stderr
+    assert (tmp_path / "a.csv").read_text() == "time,rating\n0,1\n"

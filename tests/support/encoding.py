@@ -1,0 +1,23 @@
+"""The test speech, in the formats that users bring."""
+
+import av
+import numpy as np
+import soxr
+
+from tests.support.speech import speech
+
+
+def encode(path, codec, rate, layout="mono", video=False, seconds=8):
+    sound = soxr.resample(speech(seconds).astype(np.float32) / 32768, 16_000, rate)
+    with av.open(str(path), "w") as container:
+        if video:
+            pictures = container.add_stream("mpeg4", rate=1, width=64, height=64)
+        stream = container.add_stream(codec, rate=rate, layout=layout, bit_rate=128_000)
+        channels = np.tile(sound, (stream.channels, 1))
+        frame = av.AudioFrame.from_ndarray(channels, format="fltp", layout=layout)
+        frame.rate, frame.pts = rate, 0
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+        if video:
+            black = av.VideoFrame.from_ndarray(np.zeros((64, 64, 3), np.uint8), format="rgb24")
+            container.mux([*pictures.encode(black), *pictures.encode(None)])
+    return path
