@@ -1,9 +1,145 @@
-"""The state folder's pool."""
+"""The state folder's learned models: one file for each base pool, always replaced whole."""
 
-from streamer.crm.pool import Pool
+import gzip
+import logging
+import time
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from streamer.crm.pool import MAX_MEMBERS, SSRM, Pool
+from streamer.errors import UserError
+from streamer.features import FEATURE_SETTINGS
+from streamer.files import replacing
+from streamer.learned import Decision, Learned, grown
 from streamer.pool_file import load_pool
 from streamer.settings import Settings
+from streamer.units import DIMENSIONS
+
+FORMAT = 1
+SUFFIX = ".json.gz"  # gzip's checksum catches the flipped bit that would still be valid JSON
+MAX_BYTES = 16 * 2**20  # unpacked; the fullest store takes about a quarter of this
+LOG_LENGTH = 2000
+LOCK_WAIT_S = 5  # a learner outlives its daemon for as long as its last sequence takes
+
+log = logging.getLogger(__name__)
+
+
+class _Version(msgspec.Struct):
+    format: int
+
+
+class _File(_Version):
+    base: str
+    features: str
+    learned: Learned
 
 
 def current_pool(settings: Settings) -> Pool:
-    return load_pool(settings.pool)
+    """The base pool with what has been learned for it. A bad store must not stop the stream."""
+    store = Store(settings.state_dir, load_pool(settings.pool))
+    try:
+        store.mention_set_aside()
+        return grown(store.base, store.read().admitted)
+    except (UserError, OSError) as error:
+        log.error("Going on without the learned models. %s", error)
+        return store.base
+
+
+class Store:
+    """Anyone may read at any time. Whoever changes it does so inside `locked`."""
+
+    def __init__(self, state_dir: Path | str, base: Pool) -> None:
+        self.base = base
+        self.folder = Path(state_dir) / "learned"
+        self.path = self.folder / f"{base.identity}-{FEATURE_SETTINGS['lld']}{SUFFIX}"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        import filelock
+
+        for folder in (self.folder.parent, self.folder):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.folder / "lock", mode=0o600).acquire(LOCK_WAIT_S)
+        except filelock.Timeout:
+            raise UserError(
+                f"Another daemon is learning in {self.folder.parent}. Stop it first."
+            ) from None
+        with lock:
+            for draft in self.folder.glob(".*.tmp"):  # of a writer that was killed
+                draft.unlink()
+            yield
+
+    def read(self) -> Learned:
+        if not self.path.exists():
+            return Learned()
+        file = _load(self.path)
+        if (file.base, file.features) != (self.base.identity, FEATURE_SETTINGS["lld"]):
+            raise UserError(f"{self.path} belongs to another base pool. Move it away.")
+        if not self.fits(file.learned.admitted) or not self.fits(file.learned.waiting):
+            raise _damaged(self.path, "its models do not fit the base pool")
+        return file.learned
+
+    def write(self, learned: Learned, decisions: Iterable[Decision] = ()) -> None:
+        """The models and the log change together, or not at all."""
+        dated = [msgspec.structs.replace(decision, t=time.time()) for decision in decisions]
+        learned = msgspec.structs.replace(learned, log=(*learned.log, *dated)[-LOG_LENGTH:])
+        _save(_File(FORMAT, self.base.identity, FEATURE_SETTINGS["lld"], learned), self.path)
+
+    def forget(self, speaker: str) -> tuple[int, int]:
+        """Also from what is set aside. Returns how many models and decisions went."""
+        models = decisions = 0
+        for path, file in [(path, _load(path)) for path in self.files()]:
+            before, after = file.learned, file.learned.without(speaker)
+            models += len(before.admitted + before.waiting) - len(after.admitted + after.waiting)
+            decisions += len(before.log) - len(after.log)
+            if after != before:
+                _save(msgspec.structs.replace(file, learned=after), path)
+        return models, decisions
+
+    def fits(self, models: tuple[SSRM, ...], most: int = MAX_MEMBERS) -> bool:
+        return all(
+            (model.view, model.origin) == ("lld", "machine")
+            and model.weights.shape == self.base.spaces["lld"].mean.shape
+            and np.isfinite(model.weights).all()
+            and np.isfinite(model.bias)
+            and self.base.of(model.dimension)
+            for model in models
+        ) and all(len(grown(self.base, models).of(name)) <= most for name in DIMENSIONS)
+
+    def files(self) -> list[Path]:
+        return sorted(self.folder.glob(f"*{SUFFIX}"))
+
+    def mention_set_aside(self) -> None:
+        if names := [path.name for path in self.files() if path != self.path]:
+            log.warning(
+                "Models learned for another base pool or other features are set aside in %s: %s. "
+                "They return with their pool.",
+                *(self.folder, ", ".join(names)),
+            )
+
+
+def _save(file: _File, path: Path) -> None:
+    text = msgspec.json.encode(file, enc_hook=np.ndarray.tolist)
+    with replacing(path) as draft:
+        draft.write(gzip.compress(text, compresslevel=1))
+
+
+def _load(path: Path) -> _File:
+    try:
+        with gzip.open(path) as packed:
+            text = packed.read(MAX_BYTES)
+        if (version := msgspec.json.decode(text, type=_Version).format) != FORMAT:
+            raise UserError(f"{path} is a store of format {version}. Upgrade Affect Streamer.")
+        return msgspec.json.decode(text, type=_File)
+    except (gzip.BadGzipFile, zlib.error, EOFError, RecursionError, ValueError) as error:
+        raise _damaged(path, error) from None
+
+
+def _damaged(path: Path, cause: object) -> UserError:
+    return UserError(f"{path} is damaged ({cause}). Restore it from a backup, or delete it.")

@@ -1,0 +1,57 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from streamer.cli import options
+from streamer.cli.rating_options import check_output
+from streamer.errors import UserError
+
+
+def command(
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="One speaker in each.")],
+    output: Annotated[Path, Option("-o", "--output", metavar="POOL", help="The new pool's file.")],
+    literal: Annotated[
+        bool | None, Option("--literal", help="The paper's procedure, without our guards.")
+    ] = None,
+    encoder: options.Encoder = None,
+    channel: options.Channel = None,
+    pool: options.PoolFile = None,
+    state_dir: options.StateDir = None,
+    config: options.Config = None,
+) -> None:
+    """Grow a pool from recordings that nobody has rated."""
+    from streamer.pool_file import load_pool, save_pool
+    from streamer.settings import load_settings
+
+    flags = {"pool": pool, "state_dir": state_dir, "input.channel": channel}
+    flags |= {"encoder.enabled": encoder, "learner.literal": literal}
+    settings = load_settings(config, flags)
+    base = load_pool(settings.pool)
+    if output.resolve() in [file.resolve() for file in files]:
+        raise UserError(f"{output} is one of the recordings. Give -o another name.")
+    check_output(output, files[0])
+
+    from streamer.learning.learner_files import learn_files
+    from streamer.learning.terminal import print_table
+    from streamer.units import DIMENSIONS
+
+    learner, decisions = learn_files(files, base, settings)
+    save_pool(learner.pool, output)
+
+    print_table(
+        ["file", "speaker", "dimension", "outcome", "why"],
+        [
+            [file, decision.speaker, decision.dimension, decision.outcome, decision.why]
+            for file, decision in decisions
+            if decision.outcome != "waiting"
+            or any(model.speaker == decision.speaker for model in learner.waiting)
+        ],
+    )
+    if learner.waiting:
+        print("\nA model joins only after a test on other speech. Add a second recording.")
+    added = [sum(model.dimension == name for model in learner.admitted) for name in DIMENSIONS]
+    print(
+        f"\nWrote {output}: pool {learner.pool.identity}, "
+        f"with {added[0]} arousal and {added[1]} valence models more."
+    )

@@ -1,0 +1,62 @@
+"""The learner over recordings, each of one unlabelled speaker."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from streamer.audio.file import duration_s
+from streamer.corpus.turns import Turns
+from streamer.crm.pool import Pool
+from streamer.features.frontend import FrontEnd
+from streamer.features.listener import Listener
+from streamer.features.track import Track
+from streamer.learned import Decision
+from streamer.learning.learner import Learner, sequence_of
+from streamer.parallel import Advance
+from streamer.progress import progress
+from streamer.settings import Settings
+from streamer.units import frames_in
+
+
+def learn_files(
+    files: Sequence[Path], base: Pool, settings: Settings
+) -> tuple[Learner, list[tuple[Path, Decision]]]:
+    """One sequence is in memory at a time, beside the first, and none is cached."""
+    learner = Learner(base, settings)
+    decisions: list[Decision] = []
+    first, owners = None, {}
+    with progress("Learning", sum(map(duration_s, files))) as advance:
+        for file in files:
+            turns = Turns.whole(file, "")
+            speaker = turns.fingerprint()
+            owners[speaker] = file
+            for track in _sequences(turns, settings, advance):
+                decisions += learner.learn(speaker, track)
+                if first is None and learner.waiting:
+                    first, first_models = track, list(learner.waiting)
+    # No sequence follows the last, so the first is its further one.
+    if first is not None and learner.waiting != first_models:
+        decisions += learner.review(first)
+    # So that `evaluate` knows these speakers under any name.
+    learner.admitted = [
+        replace(model, details=model.details | {"recordings": [model.speaker]})
+        for model in learner.admitted
+    ]
+    return learner, [(owners[decision.speaker], decision) for decision in decisions]
+
+
+def _sequences(turns: Turns, settings: Settings, advance: Advance) -> Iterator[Track]:
+    """At least one, even from a file without speech, so that it gets a decision too."""
+    length = frames_in(settings.learner.max_speech_s)
+    with closing(Listener(settings)) as listener, FrontEnd(settings.speech) as front_end:
+        speech = (
+            heard
+            for seq, block in turns.blocks(settings.input.channel, advance)
+            for frame in front_end.process(block, seq)
+            if (heard := listener.hear(frame))
+        )
+        yield sequence_of(list(islice(speech, length)), settings)
+        while more := list(islice(speech, length)):
+            yield sequence_of(more, settings)
