@@ -59,6 +59,8 @@ def analyze(rows: Sequence[Row], wanted: Wanted, pool: Pool, settings: Settings)
     Pipeline(pool, settings).close()  # what is wrong with these is no recording's fault
     names = output_names(batch, [SUMMARY] if wanted.summary else [])
     if wanted.folder:
+        if wanted.folder.is_file():
+            raise UserError(f"{wanted.folder} is a file. Give -o the name of a folder.")
         wanted.folder.mkdir(parents=True, exist_ok=True)
         for name in names:
             _protect(wanted.folder / f"{name}.csv", FRAME_COLUMNS)
@@ -69,7 +71,12 @@ def analyze(rows: Sequence[Row], wanted: Wanted, pool: Pool, settings: Settings)
     if not wanted.folder and not wanted.summary:
         return _print_frames(jobs, seconds)
 
-    outcomes = in_parallel(_Job.run, [(job,) for job in jobs], "Analysing", seconds)
+    try:
+        outcomes = in_parallel(_Job.run, [(job,) for job in jobs], "Analysing", seconds)
+    except KeyboardInterrupt:  # the workers are killed before they can remove their drafts
+        for draft in wanted.folder.glob(".*.csv.*.tmp") if wanted.folder else ():
+            draft.unlink(missing_ok=True)
+        raise
     if wanted.summary:
         table = _summary(rows, outcomes, pool)
         if wanted.folder:

@@ -67,6 +67,8 @@ def opened(path: Path) -> Iterator[av.container.InputContainer]:
     options = {"protocol_whitelist": "file"}
     try:
         container = av.open(str(path.absolute()), options=options, metadata_errors="ignore")
+    except IsADirectoryError:
+        raise UserError(f"{path} is a folder. Name its files, as in {path / '*.wav'}.") from None
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}.") from None
     except av.FFmpegError:
