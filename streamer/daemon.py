@@ -11,6 +11,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
+from streamer.audio.devices import model
 from streamer.audio.microphone import Microphone
 from streamer.audio.source import FileSource, Source
 from streamer.control import Controller, ControlServer
@@ -108,9 +109,9 @@ def _input_events(worker: Worker) -> Callable[..., None]:
         nonlocal last_device
         worker.emit(kind, **details)
         if device := details.get("device"):
-            if last_device not in (None, device):
+            if last_device not in (None, model(device)):
                 worker.new_speaker("device")
-            last_device = device
+            last_device = model(device)
 
     return publish
 

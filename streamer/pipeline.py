@@ -72,11 +72,15 @@ def estimates(blocks: Blocks, pool: Pool, settings: Settings) -> Iterator[Estima
         yield from map(pipeline.step, _frames(blocks, settings))
 
 
-def extract(blocks: Blocks, settings: Settings) -> Track:
+def speech(blocks: Blocks, settings: Settings) -> Iterator[Heard]:
     """The first half of the pipeline: the features of a recording's speech."""
     with closing(Listener(settings)) as listener:
-        speech = list(filter(None, map(listener.hear, _frames(blocks, settings))))
-    return Track.of(speech, ("lld", "encoder") if settings.encoder.enabled else ("lld",))
+        yield from filter(None, map(listener.hear, _frames(blocks, settings)))
+
+
+def extract(blocks: Blocks, settings: Settings) -> Track:
+    views: list[View] = ["lld", "encoder"] if settings.encoder.enabled else ["lld"]
+    return Track.of(list(speech(blocks, settings)), views)
 
 
 def score(track: Track, pool: Pool, settings: Settings) -> Floats:

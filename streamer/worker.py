@@ -59,7 +59,7 @@ class Worker:
             if lost := frame.seq - self._latest.seq - 1:
                 self._frames_lost += lost
                 self.emit("frames_lost", t_mono, frames=lost)
-                log.warning("Dropped %.2f s of audio to keep up.", lost * FRAME_S)
+                log.warning("Lost %.2f s of audio.", lost * FRAME_S)
             if frame.seq >= self._speaker_leaves_at:
                 self.new_speaker("silence")
 
