@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -100,6 +101,7 @@ def _columns(table: Table, dimension: Dimension, scale: Scale | None) -> list[Tr
     scale = _declared_scale(table, declared) or scale
     raters = _rater_columns(table, dimension, two_axes="magnitude" in declared)
     rows = [(line, cells) for line, cells in table.rows if not cells[0].startswith("%")]
+    rating = cache(lambda cell: to_unit(table.number(cell), scale))  # a slider has few positions
     times: list[float] = []
     values: list[list[float]] = []
     for line, cells in rows:
@@ -112,7 +114,7 @@ def _columns(table: Table, dimension: Dimension, scale: Scale | None) -> list[Tr
             if times and time <= times[-1]:
                 raise ValueError(f"the time {time:g} s is not later than the row before")
             times.append(time)
-            values.append([to_unit(table.number(cells[i]), scale) for i in raters])
+            values.append([rating(cells[i]) for i in raters])
     if len(times) < 2:
         return []
     stamps = np.array(times)
