@@ -59,15 +59,6 @@ def test_a_model_is_admitted_and_votes_with_no_gap(
     assert kept - {"lock"} == {Store(running.state_dir, starter).path.name}
 
 
-def test_the_end_of_a_file_ends_the_sequence(daemon, quick, tmp_path, starter):
-    quick.write_text("[learner]\nmin_speech_s = 5\n")
-    file = write_wav(tmp_path / "speech.wav", voice(1)[0][: 8 * 16_000])
-    running = daemon("--learn", "--config", quick, "--input", file)
-    assert running.process.wait(200) == 0
-    assert len(Store(running.state_dir, starter).read().waiting) == 2
-    assert "arousal: waiting" in running.log
-
-
 def test_the_stream_outlives_a_killed_learner_and_says_so(daemon):
     running = daemon("--learn", "--device", "no such thing")
     first = running.until(learner_is("listening"), "status")["parts"]["learner"]

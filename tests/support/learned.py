@@ -1,0 +1,15 @@
+"""Learned models without the learning."""
+
+import numpy as np
+
+from streamer.crm.pool import SSRM
+from streamer.learned import mean_model
+
+
+def pupil(base, speaker, dimension="arousal", seed=0, spread=0.003, gain=1.0):
+    """The pool's mean, a little disturbed."""
+    model = gain * mean_model(base.of(dimension))
+    model += np.random.default_rng(seed).normal(0, spread, len(model))
+    return SSRM(
+        dimension, "lld", speaker, "machine", model[:-1], model[-1], {"base": base.identity}
+    )
