@@ -1,0 +1,77 @@
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from huggingface_hub import hf_hub_download
+from safetensors.numpy import load_file, save_file
+
+from streamer.errors import UserError
+from streamer.features.encoder import EncoderView, weights
+from streamer.settings import load_settings
+
+
+def start(tmp_path, folder=None):
+    flags = {"state_dir": tmp_path / "state", "encoder.weights": folder}
+    EncoderView(load_settings(flags=flags), live=False)
+    return next(tmp_path.glob("state/encoder/*.onnx"))
+
+
+@pytest.fixture
+def published(graph):
+    return Path(hf_hub_download(weights.MODEL, weights.FILE, revision=weights.REVISION))
+
+
+@pytest.fixture
+def no_hub(tmp_path, monkeypatch):
+    """An empty cache, and a hub at a port of ours that refuses connections."""
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{unanswered.getsockname()[1]}")
+        monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield
+
+
+def test_without_network_or_weights_the_error_says_how_to_get_them(tmp_path, no_hub):
+    with pytest.raises(UserError, match=r"could not be fetched.*whisper-tiny.*weights = "):
+        start(tmp_path)
+
+
+def test_a_folder_is_needed_once_and_the_network_never(tmp_path, graph, published, no_hub):
+    assert start(tmp_path, published.parent).read_bytes() == graph.read_bytes()
+    assert start(tmp_path).read_bytes() == graph.read_bytes()
+
+
+def test_a_folder_without_the_file_is_named(tmp_path):
+    with pytest.raises(UserError, match=r"not at .*model\.safetensors\. Download"):
+        start(tmp_path, tmp_path)
+
+
+def test_a_web_page_saved_in_place_of_the_weights_is_refused(tmp_path):
+    (tmp_path / weights.FILE).write_text("<!doctype html><title>Sign in</title>")
+    with pytest.raises(UserError, match="is damaged, or is not openai/whisper-tiny"):
+        start(tmp_path, tmp_path)
+
+
+def test_another_model_of_the_same_shape_is_refused(tmp_path, published):
+    tensors = {name: values for name, values in load_file(published).items() if ".encoder." in name}
+    tensors["model.encoder.layers.2.fc2.bias"] += 0.01
+    save_file(tensors, tmp_path / "tuned.safetensors")
+    with pytest.raises(UserError, match="is not openai/whisper-tiny"):
+        start(tmp_path, tmp_path / "tuned.safetensors")
+    assert not list(tmp_path.glob("state/encoder/*"))
+
+
+def test_missing_libraries_name_the_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.raises(UserError, match=r"affect-streamer\[encoder\]"):
+        start(tmp_path)
+
+
+def test_the_runtime_keeps_no_telemetry(tmp_path, graph):
+    """Left to itself, it files a device id and a queue of events in the user's cache."""
+    script = f"from streamer.features.encoder.network import Network; Network({str(graph)!r})"
+    subprocess.run([sys.executable, "-c", script], env={"HOME": str(tmp_path)}, check=True)
+    assert not list(tmp_path.iterdir())
