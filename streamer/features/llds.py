@@ -6,7 +6,8 @@ from streamer.features.smile import LLDS
 from streamer.units import Floats
 
 # Columns, in the order of the sink in config/opensmile.conf.
-F0, RMS, SLOPE = 0, 8, 48
+F0, RMS = 0, 8
+RASTA = [7, *range(10, 36)]  # the RASTA-filtered auditory spectrum, and its sum
 PITCH_BOUND = [0, 2, 3, 4, 5]  # F0, two jitters, shimmer and HNR mean nothing without a pitch
 # The power of the gain by which a column grows: loudness, two bands, flux, slope, harmonicity.
 _GAIN_POWERS = np.zeros(LLDS, np.float32)
@@ -14,10 +15,9 @@ _GAIN_POWERS[[6, 36, 37, 42, 48, 50]] = 0.66, 2, 2, 1, 2, 2
 # Skewed, positive columns are taken as log(x + floor). The others have no floor.
 _FLOORS = np.zeros(LLDS, np.float32)
 _FLOORS[[F0, RMS]] = 1e-6
-_FLOORS[[2, 3, 4, 6, 7, *range(10, 38), 42, 47, 49, 50]] = 0.01
+_FLOORS[[2, 3, 4, 6, *RASTA, 36, 37, 42, 47, 49, 50]] = 0.01
 _FLOORS[[38, 39, 40, 41, 43, 45]] = 30
 _LOGGED = _FLOORS > 0
-UNVOICED = float(np.log(_FLOORS[F0]))  # the F0 column of a row without a pitch
 
 
 class LldRows:
