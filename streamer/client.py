@@ -35,6 +35,7 @@ SCHEMA_VERSION = 1
 FRAME_S = 0.04
 HISTORY_S = 3600  # how far back `summary` reaches
 BACKLOG = 15_000  # unread messages for each iterator, and unread events; the oldest give way
+MARKER_PATIENCE_S = 10.0  # in the queue; long enough for the daemon to restart
 SYNC_EVERY_S = 5.0
 SYNC_ROUND_TRIPS = 8
 MAX_DRIFT = 500e-6  # between two computers' clocks
@@ -186,12 +187,19 @@ class Client:
     def marker(self, label: str | int, t: float | None = None) -> Future[Message]:
         """Mark the time `t` (default: now). Returns at once; a failure is logged as a warning."""
 
+        when = self.now() if t is None else t
+        expiry = time.monotonic() + MARKER_PATIENCE_S
+
+        def send() -> Message:
+            if time.monotonic() > expiry:  # or a dead daemon would cost a timeout for every one
+                raise StreamerError(f"{self.address} is not keeping up, or is down.")
+            return self._send("marker", when, label=label)
+
         def report(sent: Future[Message]) -> None:
             if error := sent.exception():
                 log.warning("The marker %r may be lost: %s", label, error)
 
-        when = self.now() if t is None else t
-        sent = self._commands.submit(self._send, "marker", when, label=label)
+        sent = self._commands.submit(send)
         sent.add_done_callback(report)
         return sent
 
@@ -287,10 +295,10 @@ class Client:
 
     def _begin_run(self, first: Message, arrived: float) -> None:
         previous, self._run = self._run, first.run
-        # The device may have rebooted, and its clock with it.
-        self._settled, self.round_trip, self.status = False, None, None
+        self._settled, self.status = False, None
         self._offset_floor, self._sync_due = (-math.inf, arrived), -math.inf
-        self.offset = first.t_mono - arrived
+        if self.round_trip is None or not 0 <= self.age(first) < 1:  # a reboot resets its clock
+            self.round_trip, self.offset = None, first.t_mono - arrived
         self._sync_soon(first.run, None)
         if previous:
             self.restarts += 1
@@ -325,8 +333,8 @@ class Client:
             trips = []  # we can still listen, and commands will say what is wrong
         with self._changed:
             if run == self._run and (trips or status):
-                if trips:  # the quickest trip leaves the least room for error
-                    self.round_trip, self.offset = min(trips)
+                # The quickest trip leaves the least room for error.
+                self.round_trip, self.offset = min(trips) if trips else (None, self.offset)
                 self._settled = True
                 self._sync_due = self.now() + SYNC_EVERY_S
                 self._changed.notify_all()

@@ -147,8 +147,8 @@ class Controller:
                 folder = self._recorder.start(request.name or time.strftime("%Y-%m-%d_%H-%M-%S"))
                 return {"name": folder.name, "folder": str(folder)}
             case "stop_recording":
-                folder = self._recorder.stop()
-                return {"name": folder.name, "folder": str(folder)}
+                folder, complete = self._recorder.stop()
+                return {"name": folder.name, "folder": str(folder), "complete": complete}
         return {}
 
     def _announce_pause(self, paused: bool, t_mono: float) -> None:

@@ -157,6 +157,31 @@ def test_a_failed_marker_warns_and_a_failed_command_raises(rig, caplog):
     assert "needs a `label`" in caplog.text
 
 
+def test_markers_for_a_dead_daemon_do_not_pile_up(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(client, "MARKER_PATIENCE_S", 0.5)
+    with Client(f"ipc://{tmp_path}/a", control=f"ipc://{tmp_path}/b", wait=0) as voice:
+        for number in range(1000):
+            voice.marker(number)
+    assert caplog.text.count("may be lost") == 1000
+
+
+def test_after_a_reboot_it_takes_the_new_clock(tmp_path):
+    shift = 0
+    with Rig(tmp_path) as first:
+        first.repeat_status()
+        voice = Client(first.address, clock=lambda: time.monotonic() + shift, wait=30)
+    shift = 5000  # the same to the client as a device whose clock starts again
+    with (
+        voice,
+        Rig(tmp_path, {"network.bind": first.address, "network.control": first.control}) as second,
+    ):
+        second.repeat_status()
+        wait_until(lambda: voice.restarts)
+        second.say(0.5)
+        assert wait_until(lambda: voice.latest(60)).arousal == 0.5
+        assert voice.offset == pytest.approx(-5000, abs=1)
+
+
 def test_without_a_daemon_it_says_so(tmp_path):
     with pytest.raises(StreamerError, match="affect-streamer run"):
         Client(f"ipc://{tmp_path}/nobody", wait=0.05)

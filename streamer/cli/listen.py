@@ -1,5 +1,6 @@
 """`affect-streamer listen`"""
 
+import signal
 import sys
 from contextlib import suppress
 from typing import Annotated
@@ -38,5 +39,6 @@ def command(
         "outputs.osc": osc,
     }
     settings = load_settings(config, flags)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the cursor comes back
     with network_options.as_client(key, settings) as key, suppress(KeyboardInterrupt):
         relay(settings, control, key, view=sys.stdout.isatty(), every_topic=every_topic)

@@ -17,7 +17,7 @@ from streamer.settings import Settings
 
 FLUSH_EVERY_S = 0.5
 BACKLOG = 15_000  # messages: ten minutes of a stalled disk
-CLOSE_WAIT_S = 5.0
+STOP_WAIT_S, EXIT_WAIT_S = 1.0, 5.0  # for the disk; other commands wait behind a stop
 _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,62}[A-Za-z0-9])?")
 
 log = logging.getLogger(__name__)
@@ -38,6 +38,7 @@ class Recorder:
         self._settings = settings
         self._emit = emit
         self._take: _Take | None = None
+        self._stopped: _Take | None = None  # it may still be writing
 
     def start(self, name: str) -> Path:
         if self._take and self._take.running:
@@ -57,16 +58,17 @@ class Recorder:
         self._emit("recording_started", name=name)
         return folder
 
-    def stop(self) -> Path:
-        """Returns once the files are complete."""
+    def stop(self) -> tuple[Path, bool]:
+        """The folder, and whether its files are complete. On a slow disk they will be later."""
         if not (take := self._take):
             raise UserError("Nothing is being recorded.")
         if take.running:
             self._emit("recording_stopped", name=take.folder.name)
-        self.close()
+        self._take, self._stopped = None, take
+        complete = take.finish(STOP_WAIT_S)
         if take.error:
             raise UserError(f"The recording {take.folder.name} is incomplete: {take.error}")
-        return take.folder
+        return take.folder, complete
 
     def report(self) -> dict[str, Any]:
         if not (take := self._take):
@@ -81,9 +83,9 @@ class Recorder:
             take.put(Sent(round(time.monotonic(), 6), message))
 
     def close(self) -> None:
-        take, self._take = self._take, None
-        if take:
-            take.finish()
+        takes, self._take = (self._take, self._stopped), None
+        for take in filter(None, takes):
+            take.finish(EXIT_WAIT_S)
 
 
 class _Take:
@@ -113,11 +115,10 @@ class _Take:
         else:
             self.dropped += 1
 
-    def finish(self) -> None:
+    def finish(self, patience_s: float) -> bool:
         self._finishing.set()
-        self._thread.join(CLOSE_WAIT_S)
-        if self._thread.is_alive():
-            self.error = "the disk is not responding"
+        self._thread.join(patience_s)
+        return not self._thread.is_alive()
 
     def _write(self) -> None:
         try:

@@ -18,6 +18,7 @@ from tests.support.waiting import wait_until
 @pytest.fixture
 def rig(tmp_path, monkeypatch):
     monkeypatch.setattr(recorder, "FLUSH_EVERY_S", 0.02)
+    monkeypatch.setattr(recorder, "STOP_WAIT_S", 60)
     with Rig(tmp_path) as rig:
         rig.folder = tmp_path / "recordings" / "p01"
         yield rig
@@ -142,7 +143,11 @@ def test_a_stalled_disk_holds_nothing_up(rig, monkeypatch):
     for _ in range(149):
         rig.say()
     assert rig.ask("status")["parts"]["recording"]["dropped"] == 50
+    monkeypatch.setattr(recorder, "STOP_WAIT_S", 0)
+    assert not rig.ask("stop_recording")["complete"]
     disk.set()
+    rig.close()
+    assert len(physio(rig.folder)) == 99
 
 
 def test_a_folder_that_is_no_recording_is_named(tmp_path):
