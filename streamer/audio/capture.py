@@ -44,7 +44,7 @@ class Capture:
             self.rate = round(device.rate)
         self._converter = Converter(self.rate, channel)
         self._clock = SampleClock()
-        self._queue: SimpleQueue[tuple[int, float, bool, bytes]] = SimpleQueue()
+        self._queue: SimpleQueue[tuple[int, float, bool, bool, bytes]] = SimpleQueue()
         self._flowing = threading.Event()
         self._received = self._taken = 0  # samples
         self._dropped_s = 0.0
@@ -68,14 +68,14 @@ class Capture:
     def read(self, patience_s: float) -> Sound | None:
         """The oldest sound not yet read, or None if none comes in time."""
         try:
-            position, seen_at, overflowed, data = self._queue.get(timeout=patience_s)
+            position, seen_at, dated, overflowed, data = self._queue.get(timeout=patience_s)
         except Empty:
             return None
         block = np.frombuffer(data, np.float32).reshape(-1, self._channels)
         dropped_s = (position - self._taken) / self.rate  # by us, so we know exactly how much
         self._taken = position + len(block)
         self._dropped_s += dropped_s
-        missed_s = self._clock.observe(position / self.rate, seen_at, overflowed)
+        missed_s = self._clock.observe(position / self.rate, seen_at, dated, overflowed)
         t_mono = self._clock.origin + self._dropped_s + self._frames_out * FRAME_S
         audio = self._converter.push(block)
         self._frames_out += len(audio)
@@ -91,10 +91,10 @@ class Capture:
             with suppress(Empty):
                 while True:
                     self._queue.get_nowait()
-        # Some drivers leave their times at zero.
-        reported_s = times.inputBufferAdcTime and times.currentTime - times.inputBufferAdcTime
-        seen_at = time.monotonic() - max(reported_s, samples / self.rate)
-        self._queue.put((self._received, seen_at, status.input_overflow, bytes(data)))
+        age_s = times.currentTime - times.inputBufferAdcTime
+        dated = times.inputBufferAdcTime != 0 and age_s > 0  # some drivers leave their times at 0
+        seen_at = time.monotonic() - (age_s if dated else samples / self.rate)
+        self._queue.put((self._received, seen_at, dated, status.input_overflow, bytes(data)))
         if not self._received:
             self._flowing.set()
         self._received += samples

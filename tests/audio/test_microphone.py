@@ -1,0 +1,228 @@
+"""Real faults on the virtual microphone. A scripted card stands in for those that take hours."""
+
+import signal
+import threading
+import time
+from contextlib import closing
+from itertools import chain, islice, pairwise, repeat
+from types import SimpleNamespace
+
+import numpy as np
+import psutil
+import pytest
+
+from streamer.audio import capture as capture_module
+from streamer.audio import microphone as module
+from streamer.audio.capture import BACKLOG_BLOCKS, Capture, Sound
+from streamer.audio.devices import Device
+from streamer.units import FRAME_S, FRAME_SAMPLES, frames_in
+from tests.support.microphone import VirtualMicrophone
+from tests.support.speech import speech, write_wav
+
+CARD = Device(0, "card", 1, 16_000, True)
+NOISE = np.arange(FRAME_SAMPLES, dtype=np.int16)[None]
+
+
+def until_state(running, state):
+    return running.until(lambda reading: reading["state"] == state and not reading["held"])
+
+
+def assert_time_runs_forward(readings):
+    for before, after in pairwise(readings):
+        assert after["seq"] > before["seq"]
+        assert after["t_mono"] > before["t_mono"]
+
+
+def test_outlives_a_microphone_that_is_absent_killed_and_frozen(daemon, microphone, tmp_path):
+    wav = write_wav(tmp_path / "speech.wav", speech(120))
+    microphone.kill()
+    running = daemon(environment=microphone.environment)
+    status = running.until(lambda status: status["parts"]["input"]["problem"], "status")
+    assert status["state"] == "no_input"
+    assert "demo" in running.log
+
+    descriptors = []
+    for mend, fault in (
+        (microphone.start, microphone.kill),
+        (microphone.start, microphone.freeze),
+        (microphone.thaw, microphone.freeze),
+    ):
+        mend()
+        microphone.play(wav)
+        until_state(running, "speech")
+        descriptors.append(psutil.Process(running.process.pid).num_fds())
+        fault()
+        assert until_state(running, "no_input")["arousal"] is None
+
+    assert descriptors[-1] <= descriptors[0]
+    kinds = [event["kind"] for event in running.received["event"]]
+    assert kinds.count("input_opened") >= 3
+    assert "new_speaker" not in kinds
+    assert_time_runs_forward(running.received["affect"])
+    assert running.stop() == 0  # though the server is still frozen
+
+
+def test_waits_for_a_named_microphone_and_takes_no_other(daemon, microphone):
+    running = daemon("--device", "studio", environment=microphone.environment)
+    status = running.until(lambda status: status["parts"]["input"]["problem"], "status")
+    assert '"studio"' in status["parts"]["input"]["problem"]
+    assert {reading["state"] for reading in running.received["affect"]} == {"no_input"}
+
+    with (microphone.folder / ".asoundrc").open("a") as config:
+        config.write("\npcm.studio { type pulse; device mic.monitor }")
+    assert running.until(lambda event: event["kind"] == "input_opened", "event")["details"] == {
+        "device": "studio",
+        "rate": 16_000,
+    }
+
+
+def test_catches_up_after_the_process_was_stopped(daemon, microphone, tmp_path):
+    running = daemon(environment=microphone.environment)
+    microphone.play(write_wav(tmp_path / "speech.wav", speech(120)))
+    before = until_state(running, "speech")
+    running.process.send_signal(signal.SIGSTOP)
+    time.sleep(2)
+    woken = time.monotonic()
+    running.process.send_signal(signal.SIGCONT)
+
+    after = running.until(lambda reading: reading["t_mono"] > woken + 1 and reading["arousal"])
+    assert after["time"] - before["time"] == pytest.approx(
+        after["t_mono"] - before["t_mono"], abs=1
+    )
+    assert "frames_lost" in [event["kind"] for event in running.received["event"]]
+    assert_time_runs_forward(running.received["affect"])
+
+
+def test_hears_an_8_khz_card_with_one_dead_channel(daemon, microphone, tmp_path):
+    samples = speech(120)
+    wav = write_wav(tmp_path / "left.wav", np.column_stack([samples, 0 * samples]))
+    with closing(VirtualMicrophone(rate=8000, channels=2)) as narrow:
+        running = daemon(environment=narrow.environment)
+        narrow.play(wav)
+        assert -1 <= running.until(lambda reading: reading["arousal"])["arousal"] <= 1
+
+
+@pytest.fixture
+def scripted(monkeypatch, settings):
+    """A Microphone on a card that delivers `audio` without delay, and then stalls."""
+
+    def start(audio, close=lambda: None):
+        class Card:
+            name, rate = CARD.name, 16_000
+
+            def __init__(self, device, channel):
+                self.close, self._t_mono = close, time.monotonic()
+
+            def read(self, patience_s):
+                self._t_mono += FRAME_S
+                frame = next(audio, None)
+                return None if frame is None else Sound(0, self._t_mono, frame)
+
+        monkeypatch.setattr(module, "Capture", Card)
+        monkeypatch.setattr(module, "input_devices", lambda: [CARD])
+        monkeypatch.setattr(module, "portaudio", lambda: SimpleNamespace(PortAudioError=OSError))
+        monkeypatch.setattr(module, "restart_portaudio", lambda: None)
+        events = []
+        source = module.Microphone(settings.input, lambda kind, **_: events.append(kind))
+        started.append(source.blocks(threading.Event()))
+        return source, started[-1], events
+
+    started = []
+    yield start
+    for blocks in started:
+        blocks.close()
+
+
+def first_with_audio(blocks):
+    return next(block for block in blocks if block.audio is not None)
+
+
+def test_a_long_flat_signal_is_a_muted_input_until_the_first_sound(scripted):
+    flat = [np.full_like(NOISE, 3)] * frames_in(module.MUTED_S + 5)
+    source, blocks, events = scripted(chain(flat, repeat(NOISE)))
+    first = first_with_audio(blocks)
+    muted = next(block for block in blocks if block.audio is None)
+    assert muted.seq - first.seq == frames_in(module.MUTED_S)
+    assert "no signal" in source.report()["problem"]
+
+    assert first_with_audio(blocks).audio is NOISE
+    assert source.report()["problem"] is None
+    assert events == ["input_opened", "input_lost", "input_opened"]
+
+
+def test_a_suspend_counts_as_lost_audio_and_reopens_the_card(scripted, monkeypatch):
+    monkeypatch.setattr(module, "_slept_s", lambda: 0.0)
+    _, blocks, events = scripted(repeat(NOISE))
+    before = first_with_audio(blocks)
+    monkeypatch.setattr(module, "_slept_s", lambda: 8 * 3600.0)
+    after = next(blocks)
+    assert after.audio is None
+    assert 0 < after.seq - before.seq - frames_in(8 * 3600) < frames_in(60)
+    first_with_audio(blocks)
+    assert events == ["input_opened", "input_lost", "input_opened"]
+
+
+def test_frames_go_on_while_the_driver_hangs(scripted, monkeypatch):
+    hang = threading.Event()
+    source, blocks, _ = scripted(repeat(NOISE, 25), close=hang.wait)
+    first_with_audio(blocks)
+    monkeypatch.setattr(module, "STUCK_S", 0.1)
+    next(block for block in blocks if "does not answer" in (source.report()["problem"] or ""))
+    assert [block.audio for block in islice(blocks, 3)] == [None] * 3
+    hang.set()
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """A Capture on a card that takes only its own rate, and the function that delivers a block."""
+
+    def start(rate):
+        stream = SimpleNamespace(close=lambda: None)
+
+        def check(*_, samplerate):
+            if samplerate != rate:
+                raise OSError
+
+        def open_stream(rate, samples, *_, callback, **__):
+            times = SimpleNamespace(inputBufferAdcTime=0, currentTime=0)
+
+            def deliver(value=0.0):
+                clock.now += FRAME_S
+                data = np.full(samples, value, np.float32).tobytes()
+                callback(data, samples, times, SimpleNamespace(input_overflow=False))
+
+            stream.start = deliver
+            return stream
+
+        clock = SimpleNamespace(now=100.0, monotonic=lambda: clock.now)
+        driver = SimpleNamespace(
+            PortAudioError=OSError, check_input_settings=check, RawInputStream=open_stream
+        )
+        monkeypatch.setattr(capture_module, "portaudio", lambda: driver)
+        monkeypatch.setattr(capture_module, "time", clock)
+        return Capture(CARD._replace(rate=rate), 0), stream.start
+
+    return start
+
+
+def test_an_overloaded_reader_loses_the_oldest_sound_and_is_told_how_much(card):
+    capture, deliver = card(16_000)
+    capture.read(0)
+    for _ in range(5 * BACKLOG_BLOCKS):
+        deliver()
+    deliver(0.5)
+    sound = capture.read(0)
+    assert (sound.lost, sound.audio[0, 0]) == (5 * BACKLOG_BLOCKS, 16_384)
+    assert sound.t_mono == pytest.approx(100 + (1 + sound.lost) * FRAME_S)
+
+
+@pytest.mark.parametrize("rate", [8000, 11_025, 44_100, 48_000])
+def test_a_card_that_refuses_16_khz_is_resampled_and_stays_on_time(card, rate):
+    capture, deliver = card(rate)
+    frames = 0
+    for _ in range(250):
+        sound = capture.read(0)
+        assert (sound.lost, sound.t_mono) == (0, pytest.approx(100 + frames * FRAME_S))
+        frames += len(sound.audio)
+        deliver()
+    assert frames >= 245
