@@ -12,8 +12,10 @@ from streamer.client import Client, StreamerError
 from streamer.crm.pool import Pool
 from streamer.doctor import Finding, sound, system
 from streamer.errors import UserError
+from streamer.learned import grown
+from streamer.pool_file import load_pool
 from streamer.settings import Settings
-from streamer.store import current_pool
+from streamer.store import Store
 from streamer.units import DIMENSIONS
 
 ANSWER_S = 3.0  # for a daemon to answer, or a microphone to open
@@ -30,10 +32,14 @@ def examine(
     if not daemon:
         yield from ports
     try:
-        pool = current_pool(settings)
+        pool = load_pool(settings.pool)
     except (UserError, OSError) as error:
         yield Finding("Pool", "failed", str(error), "Name another with --pool.")
         return
+    try:
+        pool = grown(pool, Store(settings.state_dir, pool).read().admitted)
+    except (UserError, OSError) as error:
+        yield Finding("Learned models", "failed", str(error))
     sizes = " and ".join(f"{len(pool.of(dimension))} {dimension}" for dimension in DIMENSIONS)
     yield Finding("Pool", "ok", f"{pool.identity}, {sizes} models")
     yield (inputs := _inputs())

@@ -12,6 +12,12 @@ const STATES = {
   no_input: "No input",
   offline: "Not connected",
 };
+const LEARNER_STATES = {
+  off: "Off. The pool stays as it is.",
+  starting: "Starting…",
+  learning: "Training a model…",
+  stalled: "It is not answering. The stream goes on.",
+};
 const EVENT_WORDS = {
   marker: ({ label }) => label,
   trigger_enter: ({ name }) => `${name} began`,
@@ -19,7 +25,7 @@ const EVENT_WORDS = {
   new_speaker: () => "New speaker",
   input_lost: () => "Input lost",
   input_opened: () => "Input opened",
-  pool_changed: () => "The pool changed",
+  learner_decision: ({ dimension, outcome }) => `Model of ${dimension} ${outcome}`,
   recording_started: ({ name }) => `Recording ${name}`,
   recording_stopped: ({ name }) => `Saved ${name}`,
 };
@@ -157,10 +163,14 @@ function showVoting(dimension, votes) {
 }
 
 function showLearner(learner) {
-  $("learner-progress").hidden = !learner;
-  if (!learner) return show("learner", "Off. The pool stays as it is.");
-  $("learner-progress").value = learner.speech_s / learner.needed_s || 0;
-  show("learner", `${learner.state}`);
+  const { state = "off", problem, speech_s, needed_s, admitted, waiting } = learner ?? {};
+  const gathering = state === "listening";
+  const gathered = speech_s < needed_s ? `${duration(speech_s)} of the ${duration(needed_s)} it needs` : duration(speech_s);
+  show("learner", gathering ? `Has heard ${gathered}.` : (problem ?? LEARNER_STATES[state]));
+  $("learner").classList.toggle("error", state === "failed" || state === "stalled");
+  $("learner-progress").hidden = !gathering;
+  if (gathering) $("learner-progress").value = speech_s / needed_s;
+  show("learner-models", learner ? `Models: ${admitted} admitted, ${waiting} waiting` : "");
 }
 
 function showRecording({ name = null, seconds = 0 } = {}) {
