@@ -1,0 +1,89 @@
+"""An hour in real time: the real daemon on the virtual microphone, learning and recording.
+
+One actor of RAVDESS, whom the pool does not know, follows another. Memory is noted after each.
+"""
+
+import argparse
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack, closing
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from benchmarks.recovery import Footprint
+from streamer.corpus.public import by_speaker, find_clips, join_clips
+from streamer.units import DIMENSIONS
+from tests.support.daemon import Daemon
+from tests.support.microphone import VirtualMicrophone
+from tests.support.speech import write_wav
+
+MAX_GROWTH_MB = 5
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--corpora", type=Path, default=Path("../shared/corpora"))
+    parser.add_argument("--minutes", type=float, default=60)
+    options = parser.parse_args()
+    speakers = by_speaker(find_clips(options.corpora / "ravdess"))
+    delays, footprints = [], []
+
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        config = folder / "settings.toml"
+        config.write_text("[web]\nport = 0\n")
+        microphone = stack.enter_context(closing(VirtualMicrophone()))
+        arguments = ("--learn", "--web", "--config", config)
+        daemon = Daemon(folder, *arguments, environment=microphone.environment)
+        stack.callback(daemon.stop)
+        daemon.ask("record", name="soak")
+        began = time.monotonic()
+        ends = began + 60 * options.minutes
+
+        def turn_is_over(reading: dict) -> bool:
+            if reading["t_mono"] > turn_began:  # before that, it was we who kept them waiting
+                delays.append(time.monotonic() - reading["t_mono"])
+            return player.poll() is not None or time.monotonic() > ends
+
+        for clips in cycle(speakers.values()):
+            player = microphone.play(write_wav(folder / "turn.wav", join_clips(clips)[0]))
+            turn_began = time.monotonic()
+            daemon.until(turn_is_over, patience_s=3600)
+            daemon.ask("new_speaker")
+            status = daemon.ask("status")
+            learner = status["parts"]["learner"]
+            footprints.append(Footprint.of(daemon.process.pid))
+            print(
+                f"minute {(time.monotonic() - began) / 60:.0f}: {footprints[-1]}; learner "
+                f"{learner['state']}, {learner['pid'] and Footprint.of(learner['pid'])}",
+                flush=True,
+            )
+            if time.monotonic() > ends:
+                break
+        cpu = psutil.Process(daemon.process.pid).cpu_times()
+        recorded_mb = sum(file.stat().st_size for file in daemon.state_dir.rglob("*.gz")) / 1e6
+        print(daemon.log)
+
+    readings, events = daemon.received["affect"], daemon.received["event"]
+    values = [each[name] for each in readings for name in DIMENSIONS if each[name] is not None]
+    states = Counter(reading["state"] for reading in readings)
+    outcomes = Counter(e["details"]["outcome"] for e in events if e["kind"] == "learner_decision")
+    growth_mb = max(each.megabytes for each in footprints) - footprints[0].megabytes
+    median, p99 = np.percentile(delays, [50, 99]) * 1000
+    print(f"{len(readings)} readings, {status['frames_lost']} frames lost; states {dict(states)}")
+    print(f"learner: {dict(outcomes)}, {learner['restarts']} restarts")
+    print(f"delay: median {median:.0f} ms, 99% within {p99:.0f} ms")
+    print(f"daemon: {(cpu.user + cpu.system) / (ends - began):.1%} of a core")
+    print(f"memory growth after the first speaker: {growth_mb:.2f} MB")
+    print(f"recording: {recorded_mb:.1f} MB")
+    passed = growth_mb < MAX_GROWTH_MB and not status["frames_lost"] and not learner["restarts"]
+    sys.exit(0 if passed and outcomes and np.abs(values).max() <= 1 else "FAILED")
+
+
+if __name__ == "__main__":
+    main()
