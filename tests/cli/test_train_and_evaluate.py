@@ -1,0 +1,94 @@
+import json
+import re
+
+import numpy as np
+import pytest
+
+from streamer.corpus.table import write_table
+from streamer.pool_file import load_pool
+from tests.support.raters import write_recola
+from tests.support.speech import SPAN_S, speech, voice, write_wav
+
+NAMES = {1: "007", 2: "<b>bo</b>", 3: "cy", 4: "di"}
+COLUMNS = ["file", "speaker", "start", "end", "arousal", "valence"]
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """Four voices rated by span on 1 to 9. train.csv has three, and two who cannot be used."""
+    folder = tmp_path_factory.mktemp("study")
+    rows = []
+    for seed, name in NAMES.items():
+        samples, spans = voice(seed)
+        write_wav(folder / f"{seed}.wav", samples)
+        rows += [[f"{seed}.wav", name, a, b, 5 + 4 * x, 5 + 4 * y] for a, b, x, y in spans]
+    write_table(folder / "all.csv", COLUMNS, rows)
+    write_wav(folder / "other.wav", speech(44))
+    unusable = [["other.wav", "flat", 0, 40, 5, 5]]
+    unusable += [["other.wav", "brief", 40, 42, 1, 1], ["other.wav", "brief", 42, 44, 9, 9]]
+    write_table(folder / "train.csv", COLUMNS, [row for row in rows if row[1] != "di"] + unusable)
+    return folder
+
+
+@pytest.fixture
+def run(cli, study):
+    def run(command, manifest, *arguments):
+        return cli(command, study / manifest, "--scale", 1, 9, "--state-dir", study, *arguments)
+
+    return run
+
+
+def test_from_ratings_to_a_pool_and_an_honest_report(run, tmp_path):
+    trained = run("train", "train.csv", "-o", "lab.pool")
+    pool = load_pool(tmp_path / "lab.pool")
+    assert {member.speaker for member in pool.members} == {"007", "<b>bo</b>", "cy"}
+    assert "flat" in trained.stderr and "brief" in trained.stderr
+
+    result = json.loads(
+        run("evaluate", "all.csv", "--pool", "lab.pool", "--json", "-o", "r.html").stdout
+    )
+    assert [one["exposure"] for one in result["speakers"]] == ["training"] * 3 + ["unseen"]
+    unseen = result["summary"]["unseen"]["arousal"]
+    assert unseen["speakers"] == 1
+    assert unseen["consensus"]["r"]["median"] == result["speakers"][3]["arousal"]["consensus"]["r"]
+    assert unseen["consensus"]["r"]["median"] > 0.5
+
+    page = (tmp_path / "r.html").read_text()
+    assert "&lt;b&gt;bo&lt;/b&gt; (training)" in page and "<b>" not in page
+    assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * 6
+
+
+def test_leaving_one_speaker_out(run):
+    text = run("evaluate", "all.csv", "--leave-one-out").stdout
+    assert "arousal n = 4" in text and "raining" not in text
+    [median_ccc] = re.findall(r"^consensus +(\S+)", text, re.MULTILINE)
+    assert float(median_ccc) > 0.4
+
+
+def test_extending_the_starter_pool_with_continuous_ratings(cli, study, tmp_path, starter):
+    truth = np.repeat(np.array(voice(1)[1])[:, 2], SPAN_S * 25)
+    write_recola(tmp_path / "r.csv", truth, 2.0, np.random.default_rng(0))
+    (tmp_path / "m.csv").write_text(f"file,speaker,arousal_ratings\n{study}/1.wav,007,r.csv\n")
+    assert "random" in cli("train", "m.csv", "-o", "more.pool", "--extend").stdout
+    pool = load_pool(tmp_path / "more.pool")
+    [new] = [member for member in pool.members if member.speaker == "007"]
+    assert len(pool.members) == len(starter.members) + 1
+    assert new.details["lag_s"] == pytest.approx(2, abs=0.4)
+    assert {"007", *starter.trained_on} == set(pool.trained_on)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["train", "-o", "a.pool"], "--scale"),
+        (["train", "-o", "a.pool", "--scale", 9, 1], "low to high"),
+        (["train", "-o", ".", "--scale", 1, 9], "is a folder"),
+        (["train", "-o", "a.pool", "--pool", "b.pool"], "needs --extend"),
+        (["evaluate", "--leave-one-out", "--pool", "b.pool"], "trains its own pools"),
+    ],
+)
+def test_mistakes_are_caught_before_any_work(cli, study, tmp_path, arguments, message):
+    command, *options = arguments
+    result = cli(command, study / "all.csv", "--state-dir", "state", *options, fails=True)
+    assert message in result.stderr
+    assert not (tmp_path / "state").exists()
