@@ -138,9 +138,9 @@ class LearnerLink:
 
     def _run_process(self) -> str:
         """Returns why it ended."""
-        # In a session of its own, Ctrl-C does not reach it.
+        # Its own group keeps Ctrl-C away. With its own session, Linux would ignore its niceness.
         self._process = process = subprocess.Popen(
-            COMMAND, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+            COMMAND, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0
         )
         _demote(process.pid)
         requests, replies = cast(tuple[IO[bytes], IO[bytes]], (process.stdin, process.stdout))

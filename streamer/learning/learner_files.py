@@ -1,7 +1,6 @@
 """The learner over recordings, each of one unlabelled speaker."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -9,12 +8,11 @@ from pathlib import Path
 from streamer.audio.file import duration_s
 from streamer.corpus.turns import Turns
 from streamer.crm.pool import Pool
-from streamer.features.frontend import FrontEnd
-from streamer.features.listener import Listener
 from streamer.features.track import Track
 from streamer.learned import Decision
 from streamer.learning.learner import Learner, sequence_of
 from streamer.parallel import Advance
+from streamer.pipeline import speech
 from streamer.progress import progress
 from streamer.settings import Settings
 from streamer.units import frames_in
@@ -50,13 +48,7 @@ def learn_files(
 def _sequences(turns: Turns, settings: Settings, advance: Advance) -> Iterator[Track]:
     """At least one, even from a file without speech, so that it gets a decision too."""
     length = frames_in(settings.learner.max_speech_s)
-    with closing(Listener(settings)) as listener, FrontEnd(settings.speech) as front_end:
-        speech = (
-            heard
-            for seq, block in turns.blocks(settings.input.channel, advance)
-            for frame in front_end.process(block, seq)
-            if (heard := listener.hear(frame))
-        )
-        yield sequence_of(list(islice(speech, length)), settings)
-        while more := list(islice(speech, length)):
-            yield sequence_of(more, settings)
+    heard = speech(turns.blocks(settings.input.channel, advance), settings)
+    yield sequence_of(list(islice(heard, length)), settings)
+    while more := list(islice(heard, length)):
+        yield sequence_of(more, settings)
