@@ -24,7 +24,7 @@ class Listener:
     ) -> None:
         host, address = _parse(address, flag)
         if not network.keys and not security.is_loopback(host):
-            cure = "Make keys with `affect-streamer keys`, and name their folder in network.keys. "
+            cure = "Make keys with `affect-streamer keys`, and pass their folder with --keys. "
             if kind != zmq.PUB:
                 raise UserError(f"Control on {address} reaches beyond this device. {cure}".strip())
             security.require_consent(f"Publishing on {address}", network, cure)
