@@ -15,6 +15,7 @@ from streamer.audio.file import in_blocks, read_blocks, read_samples
 from streamer.corpus import augment
 from streamer.corpus.public import by_speaker, find_clips, join_clips, targets_at
 from streamer.crm.ccc import ccc, pearson
+from streamer.learning.evaluation.baselines import loudness
 from streamer.pipeline import estimates, extract, score
 from streamer.pool_file import load_pool
 from streamer.settings import ConsensusSettings, load_settings
@@ -40,7 +41,7 @@ class Listening:
         systems = {
             "consensus": values,
             "consensus without a quorum": score(track, self.pool, literal),
-            "loudness alone": np.column_stack([smoothed(track.level_db, track.fresh)] * 2),
+            "loudness alone": np.column_stack([loudness(track)] * 2),
         }
         for view, features in track.features.items():
             means = [self.pool.predict(features, name, view).mean(axis=1) for name in DIMENSIONS]
@@ -143,17 +144,6 @@ def alone(clips, emotion):
     return join_clips([clip for clip in clips if clip.emotion == emotion])[0]
 
 
-def smoothed(levels, fresh):
-    """The running mean level, with the memory that the features had in the prototypes: 1.5 s."""
-    total = weight = 0.0
-    means = []
-    for level, cleared in zip(levels, fresh, strict=True):
-        kept = 0 if cleared else np.exp(-1 / (1.5 * FRAME_RATE))
-        total, weight = kept * total + level, kept * weight + 1
-        means.append(total / weight)
-    return np.array(means)
-
-
 def agree(measure, values, truth):
     both = np.isfinite(values + truth)
     return [measure(values[both[:, j], j], truth[both[:, j], j]) for j in range(2)]
@@ -183,7 +173,8 @@ def summary(figures):
     """The median over speakers, its 95% bootstrap interval, and the range."""
     resampled = np.random.default_rng(0).choice(figures, (2000, len(figures)))
     low, high = np.percentile(np.median(resampled, axis=1), [2.5, 97.5])
-    return f"{np.median(figures):5.2f} [{low:5.2f}, {high:5.2f}] ({min(figures):5.2f}, {max(figures):5.2f})"
+    figure = (np.median(figures), low, high, min(figures), max(figures))
+    return "{:6.3f} [{:5.2f}, {:5.2f}] ({:5.2f}, {:5.2f})".format(*figure)
 
 
 def main():

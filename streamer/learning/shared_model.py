@@ -10,7 +10,7 @@ from streamer.learning.moments import agreement, moments_of, ridge
 from streamer.units import Floats
 
 FOLDS = 5
-PENALTIES = (0.1, 0.3, 1.0, 3.0, 10.0)
+PENALTIES = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
 # New rooms and languages favour a stiffer model than new speakers of one corpus do. So the
 # largest penalty wins that scores within this much of the best.
 SLACK_R = 0.015

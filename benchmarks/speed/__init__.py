@@ -1,0 +1,1 @@
+"""The product beside the floor and today's usual way. docs/performance.md has the results."""

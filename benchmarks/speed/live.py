@@ -1,0 +1,155 @@
+"""Paced figures: a virtual microphone, the real command, and this process as its subscriber."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import ExitStack, closing, contextmanager
+
+import numpy as np
+import psutil
+
+from streamer.units import SAMPLE_RATE
+from tests.support.daemon import Daemon
+from tests.support.microphone import VirtualMicrophone
+from tests.support.speech import write_wav
+
+SETTLE_S = 3
+
+
+@contextmanager
+def hearing(samples, folder, *arguments, asoundrc=None):
+    """A daemon whose microphone has been getting `samples` for a moment."""
+    with closing(VirtualMicrophone()) as microphone:
+        if asoundrc:
+            (microphone.folder / ".asoundrc").write_text(asoundrc)
+        microphone.play(write_wav(folder / "playing.wav", np.resize(samples, 300 * SAMPLE_RATE)))
+        daemon = Daemon(folder, *arguments, environment=microphone.environment)
+        try:
+            daemon.until(lambda reading: reading["time"] > SETTLE_S)
+            yield daemon, microphone
+        finally:
+            daemon.stop()
+
+
+def watch(daemon, seconds):
+    """CPU ms a second, the readings' ages in ms, resident MB, and the frames missed."""
+    process = psutil.Process(daemon.process.pid)
+    first = daemon.until(lambda reading: time.monotonic() - reading["t_mono"] < 0.2)
+    before, ages = cpu_s(process), []
+    while len(ages) < seconds * 25:
+        last = daemon.until(lambda _: True)
+        ages.append(1000 * (time.monotonic() - last["t_mono"]))
+    cpu = 1000 * (cpu_s(process) - before) / (last["time"] - first["time"])
+    megabytes = sum(one.memory_info().rss for one in [process, *process.children(True)]) / 1e6
+    readings = daemon.received["affect"][-len(ages) :]
+    missed = last["seq"] - first["seq"] - sum(r["state"] != "no_input" for r in readings)
+    return cpu, ages, megabytes, missed
+
+
+def cpu_s(process):
+    """To the nanosecond: the usual counters tick only every 10 ms."""
+    return time.clock_gettime((~process.pid << 3) | 2)  # Linux's CPU clock of another process
+
+
+@contextmanager
+def rival(environment, *arguments):
+    """Yields a function that gives the rival's CPU ms for each second of audio since its start."""
+    command = [sys.executable, "-m", "benchmarks.speed.rivals", *map(str, arguments)]
+    with subprocess.Popen(command, env=os.environ | environment, stdout=-1, text=True) as process:
+
+        def counters():
+            process.send_signal(signal.SIGUSR1)
+            return np.array(process.stdout.readline().split(), float)
+
+        try:
+            process.stdout.readline()
+            before = counters()
+            yield lambda: 1000 * np.divide(*(counters() - before))
+        finally:
+            process.kill()
+
+
+def report_ages(title, ages):
+    median, worst = np.percentile(ages, [50, 99])
+    print(f"Age of a reading{title}: median {median:.0f} ms, 99th percentile {worst:.0f} ms")
+
+
+def cpu(speech, folder, seconds):
+    """The product and both floors run at the same time, so that noise hits them alike."""
+    with hearing(speech, folder) as (daemon, microphone), ExitStack() as stack:
+        floors = [
+            stack.enter_context(rival(microphone.environment, "floor", *source))
+            for source in ([], [folder / "playing.wav"])
+        ]
+        product, ages, megabytes, _ = watch(daemon, seconds)
+        floor, bare = (cost() for cost in floors)
+        stack.close()
+        with rival(microphone.environment, "today") as cost:
+            time.sleep(seconds / 3)
+            today = cost()
+    room_tone = np.random.default_rng(0).normal(0, 20, SAMPLE_RATE * 10).astype(np.int16)
+    with hearing(room_tone, folder) as (daemon, _):
+        silent = watch(daemon, seconds)[0]
+    print(f"CPU in speech: {product:.1f} ms/s")
+    print(f"  {product / floor:.2f} × the floor on the same microphone ({floor:.1f} ms/s)")
+    print(f"  {product / bare:.2f} × the floor paced from memory, no PortAudio ({bare:.1f} ms/s)")
+    print(f"  1/{today / product:.0f} of today's way ({today:.0f} ms/s)")
+    print(f"CPU in silence: {silent:.1f} ms/s, {silent / product:.2f} × that in speech")
+    print(f"Resident memory: {megabytes:.1f} MB")
+    report_ages("", ages)
+
+
+def learning(speech, folder, seconds):
+    (folder / "eager.toml").write_text("[learner]\nmin_speech_s = 5\nmax_speech_s = 6")
+    with hearing(speech, folder, "--learn", "--config", folder / "eager.toml") as (daemon, _):
+        ages = watch(daemon, seconds)[1]
+        decisions = sum(event["kind"] == "learner_decision" for event in daemon.received["event"])
+    report_ages(f" while the learner takes {decisions} decisions", ages)
+
+
+def resampling(speech, folder, seconds):
+    """ALSA's `rate` limits stand in for a USB microphone that refuses 16 kHz."""
+    fixed = "pcm.!default { type multi; slaves.a { pcm { type pulse; device mic.monitor } channels 1 } bindings.0 { slave a; channel 0 } }"
+    with hearing(speech, folder, asoundrc=fixed) as (daemon, _):
+        ages = watch(daemon, seconds)[1]
+        print(daemon.log)
+    report_ages(" when resampling", ages)
+
+
+def slow_device(speech, folder, seconds):
+    """Stopped for 90 ms of every 100, and held to one core."""
+    with hearing(speech, folder) as (daemon, _):
+        for thread in psutil.Process(daemon.process.pid).threads():
+            os.sched_setaffinity(thread.id, {0})
+        done = threading.Event()
+
+        def throttle():
+            while not done.wait(0.01):
+                daemon.process.send_signal(signal.SIGSTOP)
+                time.sleep(0.09)
+                daemon.process.send_signal(signal.SIGCONT)
+
+        (throttling := threading.Thread(target=throttle)).start()
+        try:
+            _, ages, _, missed = watch(daemon, seconds)
+        finally:
+            done.set()
+            throttling.join()
+    print(f"Held to a tenth of one core: {missed} frames lost of {len(ages)}")
+
+
+def start_up(speech, folder, seconds):
+    """From the command to the first reading of real input, and from SIGTERM to the exit."""
+    starts, stops = [], []
+    with closing(VirtualMicrophone()) as microphone:
+        for _ in range(5):
+            began = time.monotonic()
+            daemon = Daemon(folder, environment=microphone.environment)
+            daemon.until(lambda reading: reading["state"] != "no_input")
+            starts.append(time.monotonic() - began)
+            daemon.stop()
+            stops.append(time.monotonic() - began - starts[-1])
+    print(f"Start to first reading: {np.median(starts):.2f} s; stop: {max(stops):.2f} s at most")
