@@ -32,7 +32,7 @@ def require_consent(what: str, network: NetworkSettings, alternative: str = "") 
     if not network.allow_unencrypted:
         raise UserError(
             f"{what} would let readings leave this device unencrypted. {alternative}"
-            "To send in the clear, pass --allow-unencrypted or set network.allow_unencrypted = true."
+            "To send in the clear, pass --allow-unencrypted or set network.allow_unencrypted."
         )
 
 
