@@ -102,7 +102,8 @@ def median_ccc(rows, further, settings):
 
 def pool(corpus, settings, scratch):
     """Label 8 speakers whom the starter pool has not heard, train, and score 4 more. Three ways."""
-    starter = load_pool(STARTER_POOL)
+    starter, labelling = load_pool(STARTER_POOL), settings
+    settings = load_settings(flags={"state_dir": settings.state_dir})  # the pool has no encoder
     speakers = by_speaker(find_clips(corpus))
     unseen = [clips for name, clips in speakers.items() if name not in starter.trained_on]
     if len(unseen := unseen[-LABELLED_SPEAKERS - FURTHER_SPEAKERS :]) <= LABELLED_SPEAKERS:
@@ -113,7 +114,7 @@ def pool(corpus, settings, scratch):
         labelled = unseen[: max(0, end - FURTHER_SPEAKERS)] + unseen[end:]
         truth = {clip.path: clip for clips in labelled for clip in clips}
         recordings = [Turns.whole(clip.path, clip.speaker) for clip in truth.values()]
-        found = survey(corpus, recordings, starter, settings)
+        found = survey(corpus, recordings, starter, labelling)
         quarter = rate_as_the_corpus(found, truth, "xvCL", 0.25, scratch)
         manifests = {
             "all clips": rate_as_the_corpus(found, truth, "PL", 1, scratch),
@@ -172,11 +173,14 @@ def main():
     parser.add_argument("corpus", help="a folder in the corpora, such as crema-d or ravdess")
     parser.add_argument("--corpora", type=Path, default=Path("../shared/corpora"))
     parser.add_argument("--state-dir", type=Path, help="where features are cached")
+    parser.add_argument("--encoder", action="store_true", help="as in `label --encoder`")
     arguments, flags = parser.parse_known_args()
     if flags and arguments.check != "study":
         parser.error(f"unknown arguments: {' '.join(flags)}")
     corpus = (arguments.corpora / arguments.corpus).resolve()
-    settings = load_settings(flags={"state_dir": arguments.state_dir})
+    settings = load_settings(
+        flags={"state_dir": arguments.state_dir, "encoder.enabled": arguments.encoder}
+    )
     with tempfile.TemporaryDirectory() as scratch:
         checks[arguments.check](corpus, settings, Path(scratch), *flags)
 

@@ -13,7 +13,6 @@ from streamer.errors import UserError
 if TYPE_CHECKING:
     from streamer.learning.cooperative.survey import Survey
 
-MIN_SPEECH_S = 10
 log = logging.getLogger(__name__)
 
 
@@ -35,6 +34,7 @@ def command(
     port: Annotated[int, Option(min=0, max=65_535, metavar="N", help="0: any free one.")] = 5602,
     browser: Annotated[bool, Option(help="Open the page, when run in a terminal.")] = True,
     channel: options.Channel = None,
+    encoder: options.Encoder = None,
     pool: options.PoolFile = None,
     state_dir: options.StateDir = None,
     config: options.Config = None,
@@ -52,7 +52,7 @@ def command(
     from streamer.web.label import LabellingPage
 
     flags = {"input.channel": channel, "pool": pool, "state_dir": state_dir}
-    settings = load_settings(config, flags | {"encoder.enabled": False})
+    settings = load_settings(config, flags | {"encoder.enabled": encoder})
     recordings = find_recordings(folder.resolve(), manifest)
     output = output or folder / "labels.csv"
     if output.is_dir():
@@ -87,6 +87,8 @@ def command(
 
 def _describe(found: "Survey") -> None:
     """Says now, and not after hours of rating, if `train` will have to leave speakers out."""
+    from streamer.learning.training import MIN_SPEECH_S
+
     seconds: dict[str, float] = defaultdict(float)
     for clip, speaker in zip(found.clips, found.speakers, strict=True):
         seconds[speaker] += clip.end - clip.start

@@ -37,7 +37,7 @@ class Progress(NamedTuple):
 class Result(NamedTuple):
     by_person: int
     by_machine: int
-    agreement: list[float]  # the machine's CCC with the person, along DIMENSIONS
+    agreement: list[float]  # the machine's correlation with the person, along DIMENSIONS
 
 
 class Session:

@@ -1,6 +1,7 @@
 """The clips in a lab's recordings, with all that is known of them before anyone listens."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +17,7 @@ from streamer.crm.pool import Pool
 from streamer.errors import UserError
 from streamer.features import FEATURE_SETTINGS
 from streamer.features.functionals import FeatureSet, mfcc_columns, span_functionals
+from streamer.features.listener import Listener
 from streamer.learning.cooperative.caching import analyse_each
 from streamer.learning.cooperative.utterances import utterances
 from streamer.parallel import Advance
@@ -43,29 +45,39 @@ class Survey:
     features: Floats  # (clips, features)
     mfcc: Bools  # which features make the first view
     guesses: Floats  # (clips, 2) along DIMENSIONS, by the pool
+    views: tuple[Floats, ...] = ()  # (clips, features) for each view of the live pipeline
 
 
 def survey(folder: Path, recordings: Sequence[Turns], pool: Pool, settings: Settings) -> Survey:
     """In parallel, and cached. A recording that cannot be used is left out, with a warning."""
-    recipe = (FEATURE_SET, FEATURE_SETTINGS, pool.identity, settings.input.channel, settings.speech)
+    heard = (settings.input.channel, settings.speech, settings.encoder)
+    recipe = (FEATURE_SET, FEATURE_SETTINGS, pool.identity, heard)
     listen = partial(_listen, pool=pool, settings=settings)
+    Listener(settings).close()  # an encoder's weights are fetched once, not by every worker
     results = analyse_each(recordings, listen, recipe, Path(settings.state_dir), "Finding clips")
-    clips: dict[Clip, tuple[str, Floats, Floats]] = {}  # a span given to two speakers is one clip
+    clips, speakers, usable = [], [], []
     for turns, found in zip(recordings, results, strict=True):
         if "problem" in found:
             log.warning("Left out: %s", found["problem"])
             continue
-        file, seconds = turns.file.relative_to(folder).as_posix(), found["frames"] / FRAME_RATE
-        for row, span in enumerate(seconds.tolist()):
-            known = (turns.speaker, found["features"][row], found["guesses"][row])
-            clips.setdefault(Clip(file, *span), known)
+        file = turns.file.relative_to(folder).as_posix()
+        clips += [Clip(file, *span) for span in (found["frames"] / FRAME_RATE).tolist()]
+        speakers += [turns.speaker] * len(found["frames"])
+        usable.append(found)
     if not clips:
         raise UserError(f"No speech was found in {folder}. Check the recordings and --channel.")
     if len(clips) > MAX_CLIPS:
         raise UserError(f"{folder} has more than {MAX_CLIPS:,} clips. Label a part at a time.")
-    speakers, features, guesses = zip(*clips.values(), strict=True)
+    if len(set(clips)) < len(clips):
+        ((twice, _),) = Counter(clips).most_common(1)
+        raise UserError(
+            f"Two speakers are given the speech at {twice.start:g} s of {twice.file}. "
+            "Give each their own turns, in the manifest's `start` and `end`."
+        )
+    joined = {name: np.concatenate([found[name] for found in usable]) for name in usable[0]}
+    views = tuple(joined[view] for view in FEATURE_SETTINGS if view in joined)
     mfcc = mfcc_columns(FEATURE_SET)
-    return Survey(folder, list(clips), list(speakers), np.array(features), mfcc, np.array(guesses))
+    return Survey(folder, clips, speakers, joined["features"], mfcc, joined["guesses"], views)
 
 
 def _listen(turns: Turns, advance: Advance, pool: Pool, settings: Settings) -> Arrays:
@@ -81,13 +93,14 @@ def _listen(turns: Turns, advance: Advance, pool: Pool, settings: Settings) -> A
         stop = min(row.frames.stop, len(samples) // FRAME_SAMPLES)
         spans += utterances(track.seq, track.level_db, range(start, stop))
     if not spans:
-        return {"problem": np.array(f"{turns.file} has no speech of {turns.speaker}.")}
+        return {"problem": np.array(f"{turns.file} has no speech (speaker {turns.speaker}).")}
     frames = np.array([(span.start, span.stop) for span in spans])
-    guesses = np.column_stack(
-        [pool.predict(track.features["lld"], dimension).mean(axis=1) for dimension in DIMENSIONS]
-    )
-    return {
-        "frames": frames,
-        "features": span_functionals(samples, spans, FEATURE_SET),
-        "guesses": np.array([guesses[a:b].mean(axis=0) for a, b in track.seq.searchsorted(frames)]),
+    # The pipeline's features look back, so those of a clip's second half describe all of it.
+    halves = [slice((a + b) // 2, b) for a, b in track.seq.searchsorted(frames)]
+    views: Arrays = {
+        view: np.array([np.nanmean(rows[half], axis=0) for half in halves])
+        for view, rows in track.features.items()
     }
+    guesses = [pool.predict(views["lld"], dimension).mean(axis=1) for dimension in DIMENSIONS]
+    features = span_functionals(samples, spans, FEATURE_SET)
+    return views | {"frames": frames, "features": features, "guesses": np.transpose(guesses)}

@@ -114,8 +114,8 @@ function showResult({ by_person, by_machine, agreement, manifest, command }) {
   ui.audio.pause();
   ui.outcome.textContent = `${manifest} has ${by_person} clips rated by you, and ${by_machine} by the machine.`;
   if (by_machine) {
-    const [arousal, valence] = agreement.map((ccc) => ccc.toFixed(2));
-    ui.agreement.textContent = `Guessing each of your ratings from the others, the machine reached a concordance of ${arousal} for arousal and ${valence} for valence, where 0 is chance and 1 is perfect.`;
+    const [arousal, valence] = agreement.map((r) => r.toFixed(2));
+    ui.agreement.textContent = `Guessing each of your ratings from the others, the machine reached a correlation of ${arousal} for arousal and ${valence} for valence, where 0 is chance and 1 is perfect.`;
   }
   ui.command.textContent = command;
   ui.work.hidden = true;

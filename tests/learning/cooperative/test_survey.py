@@ -25,6 +25,9 @@ def test_a_manifest_names_the_speakers_and_bounds_their_turns(tmp_path, starter,
     turns = {(s, c.start // 3) for s, c in zip(found.speakers, found.clips, strict=True)}
     assert turns == {("A", 0), ("B", 1), ("A", 3)}
     assert all(clip.end <= clip.start // 3 * 3 + 3 for clip in found.clips)
+    manifest.write_text("file,speaker\ntalk.wav,A\ntalk.wav,B\n")
+    with pytest.raises(UserError, match="Two speakers are given"):
+        survey(tmp_path, find_recordings(tmp_path, manifest), starter, settings)
     (tmp_path / "inner").mkdir()
     with pytest.raises(UserError, match=r"row 2.*is outside"):
         find_recordings(tmp_path / "inner", manifest)
