@@ -72,7 +72,8 @@ def test_extending_the_starter_pool_with_continuous_ratings(cli, study, tmp_path
     assert "random" in cli("train", "m.csv", "-o", "more.pool", "--extend").stdout
     pool = load_pool(tmp_path / "more.pool")
     [new] = [member for member in pool.members if member.speaker == "007"]
-    assert len(pool.members) == len(starter.members) + 1
+    for dimension, added in (("arousal", 1), ("valence", 0)):
+        assert len(pool.of(dimension)) == len(starter.of(dimension)) + added
     assert new.details["lag_s"] == pytest.approx(2, abs=0.4)
     assert {"007", *starter.trained_on} == set(pool.trained_on)
 
