@@ -20,22 +20,28 @@ OPSET, IR_VERSION = 20, 9
 
 
 def build_graph(weight: Callable[[str], Floats]) -> ModelProto:
-    """From "log_mel" (BANDS, hops) to "states" (LAYERS, hops / 2, WIDTH), each layer's output.
+    """From "log_mel" (BANDS, hops) to "states" (LAYERS, positions, WIDTH), each layer's output.
 
+    A position is two hops. Those before the input "first" are only context, and are left out.
     `weight` gives a tensor by its name in the encoder, such as "conv1.bias".
     """
     graph = _Graph(weight)
     state = graph.embed("log_mel")
     states = []
     for layer in range(LAYERS):
-        state = graph.add("Add", state, graph.attend(state, f"layers.{layer}"))
+        first = "first" if layer == LAYERS - 1 else [0]  # no later layer needs its context
+        attended = graph.attend(state, first, f"layers.{layer}")
+        state = graph.add("Add", graph.since(state, first), attended)
         state = graph.add("Add", state, graph.feed_forward(state, f"layers.{layer}"))
-        states.append(state)
+        states.append(state if first == "first" else graph.since(state, "first"))
     graph.nodes.append(helper.make_node("Concat", states, ["states"], axis=0))
     described = helper.make_graph(
         graph.nodes,
         "whisper encoder",
-        [helper.make_tensor_value_info("log_mel", TensorProto.FLOAT, [BANDS, "hops"])],
+        [
+            helper.make_tensor_value_info("log_mel", TensorProto.FLOAT, [BANDS, "hops"]),
+            helper.make_tensor_value_info("first", TensorProto.INT64, [1]),
+        ],
         [helper.make_tensor_value_info("states", TensorProto.FLOAT, [None, None, WIDTH])],
         graph.constants,
     )
@@ -69,14 +75,17 @@ class _Graph:
         length = self.add("Shape", x, start=1, end=2)
         return self.add("Add", x, self.add("Slice", positions, [0], length))
 
-    def attend(self, x: str, layer: str) -> str:
+    def since(self, x: str, first: str | list[int]) -> str:
+        return self.add("Slice", x, first, [MAX_POSITIONS], [1])
+
+    def attend(self, x: str, first: str | list[int], layer: str) -> str:
         def heads(x: str, order: list[int]) -> str:
             split = self.add("Reshape", x, [-1, HEADS, WIDTH // HEADS])
             return self.add("Transpose", split, perm=order)
 
         x = self.add("LayerNormalization", x, *self._parameters(f"{layer}.self_attn_layer_norm"))
         name = f"{layer}.self_attn"
-        query = heads(self._linear(x, f"{name}.q_proj"), [1, 0, 2])
+        query = heads(self._linear(self.since(x, first), f"{name}.q_proj"), [1, 0, 2])
         key = heads(self.add("MatMul", x, self.weight(f"{name}.k_proj.weight").T), [1, 2, 0])
         value = heads(self._linear(x, f"{name}.v_proj"), [1, 0, 2])
         scores = self.add("Mul", self.add("MatMul", query, key), np.float32(WIDTH / HEADS) ** -0.5)

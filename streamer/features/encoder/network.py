@@ -27,17 +27,21 @@ class Network:
         except (Fail, InvalidArgument, InvalidProtobuf):
             raise UserError(f"{graph} is damaged. Delete it, and it will be rebuilt.") from None
 
-    def states(self, window: Samples) -> Floats:
-        """(layers, positions, width): each layer's output, for every 20 ms."""
-        states: Floats = self._session.run(None, {"log_mel": log_mel(window)})[0]
-        return states
-
-    def moments(self, window: Samples, frames: int) -> Floats:
-        """Over the window's last `frames`: each layer's mean, then the first one's mean square.
+    def states(self, window: Samples, frames: int) -> Floats:
+        """(layers, positions, width): each layer's output for every 20 ms of the last `frames`.
 
         The rest of the window is only context.
         """
-        states = self.states(window)[:, -frames * POSITIONS_PER_FRAME :]
+        inputs = {
+            "log_mel": log_mel(window),
+            "first": np.array([-frames * POSITIONS_PER_FRAME], np.int64),
+        }
+        states: Floats = self._session.run(None, inputs)[0]
+        return states
+
+    def moments(self, window: Samples, frames: int) -> Floats:
+        """(layers + 1, width): the mean of each layer's states, then the first's mean square."""
+        states = self.states(window, frames)
         # Deeper layers park huge values at a few positions, which would swamp a plain mean.
         states -= states.mean(axis=-1, keepdims=True)
         states /= states.std(axis=-1, keepdims=True)

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamer.errors import UserError
-from streamer.features import FEATURE_SETTINGS
 from streamer.features.encoder.process import EncoderProcess, moments, prepare
 from streamer.settings import Settings
 from streamer.units import FRAME_S, FRAME_SAMPLES, Floats, Samples, frames_in
@@ -26,6 +25,7 @@ EARLY_FRAMES, EARLY_INTERVAL_FRAMES = frames_in(0.96), frames_in(0.32)
 MEMORY_S = 1.5  # the time constant of the mean and the deviation
 STALE_FRAMES = frames_in(5)  # older speech says less than the LLDs of the present
 MAX_LOAD = 0.5  # of one core: a slow device updates less often
+GRAPH_FILE = "whisper-tiny-1.onnx"  # a new name whenever graph.py changes what it builds
 LIBRARIES = ("huggingface_hub", "onnx", "onnxruntime", "safetensors")
 
 
@@ -140,7 +140,7 @@ def _graph_file(settings: Settings) -> Path:
             "The encoder needs libraries that are missing. "
             "Run `pip install 'affect-streamer[encoder]'`."
         )
-    graph = Path(settings.state_dir) / "encoder" / f"{FEATURE_SETTINGS['encoder']}.onnx"
+    graph = Path(settings.state_dir) / "encoder" / GRAPH_FILE
     if not graph.exists():
         with closing(EncoderProcess()) as process:
             process.call(prepare, settings.encoder.weights, graph)

@@ -14,9 +14,12 @@ def test_the_spectrogram_is_the_reference_implementations():
     np.testing.assert_allclose(log_mel(REFERENCE["window"]), REFERENCE["log_mel"], atol=1e-4)
 
 
-def test_each_layer_is_the_reference_implementations(graph):
-    states = Network(graph).states(REFERENCE["window"])[:, REFERENCE["positions"]]
-    np.testing.assert_allclose(states, REFERENCE["states"], rtol=1e-3, atol=1e-3)
+@pytest.mark.parametrize("frames", [24, 8])  # the whole window, and its end
+def test_each_layer_is_the_reference_implementations(graph, frames):
+    states = Network(graph).states(REFERENCE["window"], frames)
+    positions = REFERENCE["positions"] - 2 * (24 - frames)
+    actual, expected = states[:, positions[positions >= 0]], REFERENCE["states"][:, positions >= 0]
+    np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize("pattern", [[0], [32767], [-32768, 32767], [1] + [0] * 9999])

@@ -128,7 +128,7 @@ def test_an_answer_about_speech_before_a_reset_is_dropped(offline, live):
 
 def test_a_crash_is_reported_and_ends_the_features(live, caplog):
     assert np.isfinite(keeping_pace(live, frames(1))[-1]).all()
-    psutil.Process(live.report()["pid"]).kill()
+    os.kill(live.report()["pid"], signal.SIGTERM)
     assert np.isnan(keeping_pace(live, frames(1))[-1]).all()
     assert live.report()["state"] == "failed" and "ended" in live.report()["problem"]
     assert "LLD models carry on" in caplog.text
@@ -137,7 +137,7 @@ def test_a_crash_is_reported_and_ends_the_features(live, caplog):
 @needs_signals
 def test_closing_ends_even_a_frozen_process(live):
     child = psutil.Process(live.report()["pid"])
-    child.suspend()
+    os.kill(live.report()["pid"], signal.SIGSTOP)
     heard(live, frames(2))
     live.close()
     assert not child.is_running()
