@@ -25,7 +25,8 @@ from streamer.corpus.table import write_table
 from streamer.learned import Learned
 from streamer.learning.dataset import load_speakers
 from streamer.learning.learner import Learner
-from streamer.learning.studies.consensus import accuracy
+from streamer.learning.studies.consensus import accuracy, draw
+from streamer.learning.training import train_pool
 from streamer.pipeline import extract, score
 from streamer.pool_file import load_pool
 from streamer.settings import load_settings
@@ -36,7 +37,18 @@ from tests.support.speech import write_wav
 from tests.support.store_writer import kill_while_writing
 
 COMMAND = Path(sys.executable).with_name("affect-streamer")
-CHECKS = ("study", "literal", "starter", "repeat", "noise", "drift", "mood", "encoder", "store")
+CHECKS = (
+    "study",
+    "literal",
+    "ceiling",
+    "starter",
+    "repeat",
+    "noise",
+    "drift",
+    "mood",
+    "encoder",
+    "store",
+)
 PIECE_FRAMES = frames_in(40)
 
 
@@ -82,6 +94,19 @@ class Checks:
     def literal(self):
         self.study("--literal")
 
+    def ceiling(self):
+        """The study's speakers, if half of the unlabelled ones had come with their true labels."""
+        for corpus in ("crema-d", "ravdess"):
+            everyone = {speaker.speaker: speaker for speaker in self.speakers(corpus)}
+            drawn = [everyone[name] for name in draw(sorted(everyone), 4, 15, seed=0)]
+            first, halves = drawn[:4], (drawn[4::2], drawn[5::2])
+            before = self.median_ccc(drawn[4:], train_pool(first, self.settings))
+            after = []
+            for taught, tested in (halves, halves[::-1]):
+                pool = train_pool(first + taught, self.settings)
+                after += [accuracy(speaker, pool, self.settings) for speaker in tested]
+            print(f"{corpus}: {pair(np.median(after, axis=0))} against {pair(before)}")
+
     def starter(self):
         """The starter pool hears eight RAVDESS speakers, and is scored on the other four."""
         self.splits()
@@ -103,6 +128,7 @@ class Checks:
             added = [len(pool.of(name)) - len(self.base.of(name)) for name in DIMENSIONS]
             print(f"CCC {pair(before)} -> {pair(after)}, admitted {pair(added, 'd')}", flush=True)
         print(f"gain {pair(np.mean(gains, axis=0), '+.3f')}, on average {np.mean(gains):+.3f}")
+        print(f"after the last split: {self.levels(pool)}")
 
     def repeat(self):
         """Ten feeds from each of three speakers. Fresh speech is a tenth of their clips each."""

@@ -16,7 +16,7 @@ Reason: TypeAlias = Literal[
 ]
 
 # Where the base members follow the learned ones, their old place counts as this many models.
-BASE_WEIGHT = 3
+BASE_WEIGHT = 2
 
 
 class Decision(msgspec.Struct, frozen=True):

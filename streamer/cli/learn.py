@@ -39,13 +39,14 @@ def command(
     learner, decisions = learn_files(files, base, settings)
     save_pool(learner.pool, output)
 
+    untested = {model.speaker for model in learner.waiting}
+    width = max(len(decision.why) for _, decision in decisions)
     print_table(
-        ["file", "speaker", "dimension", "outcome", "why"],
+        ["file", "speaker", "dimension", "outcome", "why".ljust(width)],
         [
-            [file, decision.speaker, decision.dimension, decision.outcome, decision.why]
-            for file, decision in decisions
-            if decision.outcome != "waiting"
-            or any(model.speaker == decision.speaker for model in learner.waiting)
+            [file, made.speaker, made.dimension, made.outcome, made.why.ljust(width)]
+            for file, made in decisions
+            if made.outcome != "waiting" or made.speaker in untested
         ],
     )
     if learner.waiting:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from scipy.ndimage import gaussian_filter1d
 
 from streamer.crm.pool import SSRM, Pool
@@ -20,11 +21,11 @@ SETTLING_FRAMES = frames_in(1)
 FLAT = 0.01  # labels with a smaller standard deviation teach nothing
 STRIDE = 3  # neighbouring frames are near copies
 
-# These four were chosen on CREMA-D and EmoDB.
-SMOOTHING_FRAMES = frames_in(2.5)
+# These were chosen on CREMA-D and EmoDB.
+SMOOTHING_FRAMES = frames_in(1)
 LOOK_AHEAD_FRAMES = frames_in(1)
-ANCHOR_WEIGHT = 0.2
 ANCHOR_PENALTY = 0.05
+SCALE_SLACK = 1.1  # a new model's spread on the reference, against the pool's, at most
 
 
 class Proposal(NamedTuple):
@@ -87,46 +88,73 @@ def _train(
     teacher: Pool,
     settings: Settings,
 ) -> SSRM:
-    literal = settings.learner.literal
     rows = np.flatnonzero(np.isfinite(labels))[::STRIDE]
     z = teacher.spaces["lld"].standardise(track.features["lld"][rows])
-    targets = labels if literal else with_hindsight(labels, track.fresh)
-    weights, bias, details = train_ssrm(z, targets[rows], settings.training)
-    model = np.append(weights, bias)
-    if not literal:
+    if settings.learner.literal:
+        training = replace(settings.training, select_features=True)
+        weights, bias, details = train_ssrm(z, labels[rows], training)
+    else:
+        smooth, spread = with_hindsight(labels, track.fresh)[rows], labels[rows].std()
         old, reference = mean_model(teacher.of(dimension)), reference_of(teacher, dimension)
-        heard = moments_of(z, labels[rows])
-        # Smoothing and regression both shrink. The speaker keeps the mean and the spread that the
-        # teacher heard, so a lasting mood is learned as one. Elsewhere, the pool's scale holds.
-        taught = agreement(model, heard)
-        model = _rescaled(model, heard, taught.mean_y, taught.var_y)
-        model = _anchored(model, old, heard, reference)
-        usual = agreement(old, reference)
-        model = _rescaled(model, reference, usual.mean_x, usual.var_x)
+        usual = agreement(old, reference).mean_x
+        level = _level(track[rows], labels[rows], usual, dimension, teacher)
+        target = level + (smooth - smooth.mean()) * spread / max(smooth.std(), FLAT)
+        weights, bias, details = train_ssrm(z, target, settings.training)
+        # As in `train`, the speaker's own PLS has a small share, and a ridge regression the rest.
+        share = settings.training.shrinkage
+        heard = moments_of(z, share * target + (1 - share) * (z @ weights + bias))
+        model = _to_scale(_anchored(old, heard, reference), spread, old, heard, reference)
+        weights, bias = model[:-1], model[-1]
     details |= {
         "labelled_s": round(len(rows) * STRIDE * FRAME_S),
         "encoder": settings.encoder.enabled,
-        "literal": literal,
+        "literal": settings.learner.literal,
     }
-    return SSRM(dimension, "lld", speaker, "machine", model[:-1], model[-1], details)
+    return SSRM(dimension, "lld", speaker, "machine", weights, bias, details)
 
 
-def _anchored(model: Floats, old: Floats, heard: Floats, reference: Floats) -> Floats:
-    """The model nearest to `model` on the speech just heard, and to `old` on the reference.
+def _level(
+    track: Track, labels: Floats, usual: float, dimension: Dimension, teacher: Pool
+) -> float:
+    """The speaker's mean. It stays as it was heard, so that a lasting mood is learned as one.
 
-    One speaker in one room says nothing about how other voices differ. So the model keeps what
-    it learned along the directions in which this voice moved, and is the old one along the rest.
+    A strange room or microphone shifts each view in its own way, and a mood shifts both alike. So
+    where two views differ, we take the level between them that is nearest the `usual` one.
     """
-    joint = heard + ANCHOR_WEIGHT * reference
-    joint[:-1, -1] = heard[:-1, :-1] @ (model - old)
+    if "encoder" in track.features and teacher.of(dimension, "encoder"):
+        track = track[np.isfinite(track.features["encoder"][:, 0])]
+        if 2 * len(track) > len(labels):  # live, the encoder may have failed
+            means = [
+                teacher.predict(x, dimension, view).mean() for view, x in track.features.items()
+            ]
+            return float(np.clip(usual, min(means), max(means)).clip(-1, 1))
+    return float(labels.mean())
+
+
+def _anchored(old: Floats, heard: Floats, reference: Floats) -> Floats:
+    """The model nearest both to the new labels and, on the reference, to the `old` model.
+
+    One speaker in one room says nothing about how other voices differ. So the model learns along
+    the directions in which this voice moved, and is the old one along the rest.
+    """
+    joint = heard + reference
+    joint[:-1, -1] = heard[:-1, -1] - heard[:-1, :-1] @ old
     return old + ridge(joint, ANCHOR_PENALTY)
 
 
-def _rescaled(model: Floats, moments: Floats, mean: float, variance: float) -> Floats:
-    """The model, with the gain and offset that give it this mean and variance on `moments`."""
-    now = agreement(model, moments)
-    gain = np.sqrt(abs(variance) / max(now.var_x, FLAT**4))
-    return np.append(gain * model[:-1], gain * (model[-1] - now.mean_x) + mean)
+def _to_scale(
+    model: Floats, spread: float, old: Floats, heard: Floats, reference: Floats
+) -> Floats:
+    """Regression shrinks. This gives back the teacher's spread, as near as the pool's allows."""
+
+    def deviation(of: Floats, on: Floats) -> float:
+        return float(np.sqrt(max(agreement(of, on).var_x, FLAT**4)))
+
+    as_heard = max(spread, deviation(old, heard)) / deviation(model, heard)
+    as_usual = deviation(old, reference) / deviation(model, reference)
+    gain = np.clip(as_heard, as_usual / SCALE_SLACK, as_usual * SCALE_SLACK)
+    level = agreement(model, heard).mean_x
+    return np.append(gain * model[:-1], level + gain * (model[-1] - level))
 
 
 def _age(fresh: Bools) -> Ints:

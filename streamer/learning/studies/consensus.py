@@ -29,6 +29,7 @@ FEEDS = 10
 # The paper's method throughout: in training, in the consensus and in the learner.
 LITERAL = {
     "training.shrinkage": 0.0,
+    "training.select_features": True,
     "training.calibrate": False,
     "consensus.quorum": 0.0,
     "learner.literal": True,
