@@ -96,12 +96,13 @@ def install_plan(
         Write(_account_path(), (TEMPLATES / "sysusers.conf").read_text()),
         Run(["systemd-sysusers", str(_account_path())]),
     ]
+    cure = f"`{journal_command(user)} -n 20` says why. It is tried again until you uninstall it."
     return [
         *([] if user else account),
         Write(unit_path(user), unit),
         _systemctl(user, "daemon-reload"),
         _systemctl(user, "enable", UNIT),
-        _systemctl(user, "restart", UNIT, cure=f"`{journal_command(user)} -n 20` says why."),
+        _systemctl(user, "restart", UNIT, cure=cure),
     ]
 
 
@@ -126,7 +127,7 @@ def installation() -> list[Path]:
 
 def access_warnings(reads: Iterable[Path], state: Path) -> Iterator[str]:
     """What the system unit's account will not be able to open, each with its cure."""
-    for path in _outermost(reads):
+    for path in sorted(set(reads)):
         if not path.stat().st_mode & stat.S_IROTH and NAME not in (path.owner(), path.group()):
             name = shlex.quote(str(path))
             yield f"The service cannot read {path}: chgrp -R {NAME} {name}; chmod -R g+rX {name}"
