@@ -14,7 +14,7 @@ from joblib import Parallel, delayed
 
 from streamer.audio.file import in_blocks, read_samples
 from streamer.corpus.augment import random_conditions
-from streamer.corpus.public import by_speaker, find_clips, join_clips, targets_at
+from streamer.corpus.public import COORDINATES, by_speaker, find_clips, join_clips, targets_at
 from streamer.features.track import Track
 from streamer.files import STARTER_POOL
 from streamer.learning.training import Rated, train_and_test
@@ -29,6 +29,9 @@ EMODB_WEIGHT = 4  # its 10 speakers, the only ones in another language, count as
 CLIPS_PER_ROOM = 12
 EVERY_NTH_FRAME = 5
 NEUTRAL_WITHIN = 0.2
+# Happiness is the only positive emotion here, and it is aroused. With all frames weighted alike
+# (at 2), valence learns to follow arousal, and anger reads as more pleasant than a neutral voice.
+REPEATS = {"neutral": 6, "anger": 4}
 
 
 def rated_speaker(name, clips, noise_files):
@@ -56,6 +59,16 @@ def rated_speaker(name, clips, noise_files):
     return Rated(name, Track.join(tracks)[rows], np.concatenate(targets)[rows])
 
 
+def balanced(speaker):
+    """Repeats the frames of the emotions in REPEATS, and gives each corpus its weight."""
+    repeats = np.full(len(speaker.targets), 2)
+    for emotion, count in REPEATS.items():
+        repeats[(speaker.targets == COORDINATES[emotion]).all(axis=1)] = count
+    rows = np.repeat(np.arange(len(repeats)), repeats)[::2]
+    weight = EMODB_WEIGHT if speaker.speaker.startswith("emodb") else 1
+    return Rated(speaker.speaker, speaker.track[rows], speaker.targets[rows], weight=weight)
+
+
 def anchored(pool, tests):
     """Moves a neutral voice to zero, and narrows the scale until 9 in 10 lie close to it."""
     members, spaces = [], dict(pool.spaces)
@@ -78,11 +91,7 @@ def anchored(pool, tests):
 
 
 def starter_pool(speakers):
-    weighted = [
-        replace(speaker, weight=EMODB_WEIGHT if speaker.speaker.startswith("emodb") else 1)
-        for speaker in speakers
-    ]
-    return anchored(*train_and_test(weighted, load_settings(), None, MEMBERS))
+    return anchored(*train_and_test(list(map(balanced, speakers)), load_settings(), None, MEMBERS))
 
 
 def main():

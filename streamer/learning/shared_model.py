@@ -13,7 +13,10 @@ FOLDS = 5
 PENALTIES = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
 # New rooms and languages favour a stiffer model than new speakers of one corpus do. So the
 # largest penalty wins that scores within this much of the best.
-SLACK_R = 0.015
+SLACK_R = 0.01
+# How speakers differ on average is mostly their anatomy and their microphones. Fitting keeps this
+# share of each one's offset, so that it attends to how a voice moves.
+KEPT_OFFSET = 0.3
 
 
 class Example(NamedTuple):
@@ -33,18 +36,19 @@ class Shared(NamedTuple):
 def fit_shared(examples: Sequence[Example], prior: Floats | None = None) -> Shared:
     """A ridge regression, pulled toward `prior` if there is one, and toward zero otherwise."""
     groups = [range(fold, len(examples), FOLDS) for fold in range(min(FOLDS, len(examples)))]
-    weights = [sum(examples[index].weight for index in group) for group in groups]
-    sums = [
-        sum(examples[index].weight * moments_of(*examples[index][:2]) for index in group)
-        for group in groups
-    ]
-    total = np.sum(sums, axis=0)
-    moments = total / sum(weights)
+    shares = np.array([example.weight for example in examples])
+    shares = shares / shares.sum()
+    means = np.array([np.append(z.mean(axis=0), (1, target.mean())) for z, target, _ in examples])
+    offsets = (1 - KEPT_OFFSET) * (means - shares @ means)
+    plain, drawn_in = [], []  # each group's moments: as they are, and with the offsets taken off
+    for group in groups:
+        plain.append(sum(shares[index] * moments_of(*examples[index][:2]) for index in group))
+        weighted = offsets[group].T * shares[group]
+        cross = weighted @ means[group]
+        drawn_in.append(plain[-1] - cross - cross.T + weighted @ offsets[group])
+    total = np.sum(drawn_in, axis=0)
     # A lone speaker leaves nobody to hold out.
-    rests = [
-        (total - part) / (sum(weights) - weight) if len(groups) > 1 else moments
-        for part, weight in zip(sums, weights, strict=True)
-    ]
+    rests = [(total - part) / (1 - part[-2, -2]) for part in drawn_in] if groups[1:] else [total]
 
     def fit(data: Floats, penalty: float) -> Floats:
         if prior is None:
@@ -65,4 +69,4 @@ def fit_shared(examples: Sequence[Example], prior: Floats | None = None) -> Shar
     trials = [held_out(penalty) for penalty in (PENALTIES if len(groups) > 1 else (1.0,))]
     best = max(score for score, _, _ in trials)
     _, penalty, folds = [trial for trial in trials if trial[0] >= best - SLACK_R][-1]
-    return Shared(fit(moments, penalty), moments, folds)
+    return Shared(fit(total, penalty), np.sum(plain, axis=0), folds)
