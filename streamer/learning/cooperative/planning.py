@@ -31,7 +31,8 @@ class Planner:
     def plan(self, ratings: Floats) -> Ints:
         """Every clip, the most wanted first. `ratings` is (clips, 2), with NaN where unrated.
 
-        Arousal and valence, and the views of each, take turns.
+        Arousal and valence, and the views of each, take turns. Every other clip is a random one:
+        a regression needs the clear cases too, and the machine's confident mistakes must be heard.
         """
         rng = np.random.default_rng(np.isfinite(ratings).sum())
         queues = [
@@ -39,10 +40,12 @@ class Planner:
             for column in range(ratings.shape[1])
             for queue in self._queues(ratings[:, column], self._guesses[:, column], rng)
         ]
-        best_places = np.full(len(ratings), np.inf)  # what the machine has labelled comes last
+        best_places = np.full(len(ratings), np.inf)
+        unrated = np.isnan(ratings[:, 0])
+        best_places[unrated] = rng.permutation(unrated.sum()) + 0.5
         for turn, queue in enumerate(queues):
             np.minimum.at(best_places, queue, np.arange(len(queue)) * len(queues) + turn)
-        return np.lexsort((rng.random(len(ratings)), best_places))
+        return np.argsort(best_places, kind="stable")
 
     def _queues(self, ratings: Floats, guesses: Floats, rng: np.random.Generator) -> list[Ints]:
         instances, classes = self._labelled_set(ratings, guesses)

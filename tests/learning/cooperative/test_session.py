@@ -77,16 +77,17 @@ def test_the_reported_agreement_is_low_for_ratings_that_cannot_be_learned(start,
 
 
 @pytest.mark.parametrize("offset", [0, -0.5], ids=["both signs", "all negative"])
-def test_the_person_is_asked_about_the_doubtful_middle(found, offset):
+def test_the_person_is_asked_about_the_doubtful_middle_and_at_random_in_turn(found, offset):
     ratings = np.where(np.arange(200)[:, None] < 40, TRUTH / 2 + offset, np.nan)
     plan = Planner(found, XVCL).plan(ratings)
     assert sorted(plan) == list(range(200))
-    assert np.abs(TRUTH[plan[:16]]).min(axis=1).mean() < 0.12  # 0.27 at random
+    doubtful, drawn = np.abs(TRUTH[plan[:20]]).min(axis=1).reshape(-1, 2).mean(axis=0)
+    assert doubtful < 0.15 < drawn  # the expectation at random is 0.27
 
 
 def test_the_guesses_choose_until_there_are_ratings(found):
     plan = Planner(replace(found, guesses=TRUTH), XVCL).plan(np.full((200, 2), np.nan))
-    assert np.abs(TRUTH[plan[:16]]).min(axis=1).mean() < 0.12
+    assert np.abs(TRUTH[plan[:20:2]]).min(axis=1).mean() < 0.15
 
 
 def test_a_new_plan_leaves_the_next_clip_in_place_and_every_clip_comes_once(start):
