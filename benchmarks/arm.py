@@ -1,8 +1,10 @@
 """Compares another build of the command with this one. `script/test-arm` gives it an emulated one.
 
-Usage: python -m benchmarks.arm COMMAND...
+On real speech, every value must agree. The synthetic demo clip gets more room: on two of its rows
+openSMILE's jitter differs between the CPUs, and that changes who votes for a few frames.
 """
 
+import argparse
 import csv
 import io
 import json
@@ -14,24 +16,26 @@ from pathlib import Path
 import numpy as np
 import zmq
 
+from streamer.corpus.public import by_speaker, find_clips, join_clips
 from streamer.files import DEMO_CLIP
-from streamer.units import DIMENSIONS
+from streamer.units import DIMENSIONS, SAMPLE_RATE
 from tests.support.daemon import COMMAND, FREE_PORT
+from tests.support.speech import write_wav
 
-TOLERANCE = 0.01
+TOLERANCE, SYNTHETIC_TOLERANCE = 0.01, 0.05
 
 Rows = dict[int, dict]  # by frame
 
 
-def analyzed(command: list[str], folder: Path) -> Rows:
-    arguments = [*command, "analyze", DEMO_CLIP]
+def analyzed(command: list[str], clip: Path, folder: Path) -> Rows:
+    arguments = [*command, "analyze", clip]
     table = subprocess.run(arguments, cwd=folder, stdout=subprocess.PIPE, text=True, check=True)
     return {int(row["seq"]): row for row in csv.DictReader(io.StringIO(table.stdout))}
 
 
-def streamed(command: list[str], folder: Path) -> Rows:
+def streamed(command: list[str], clip: Path, folder: Path) -> Rows:
     address = f"ipc://{folder}/readings"  # known in advance, so that we are there from the start
-    arguments = [*command, "run", "--input", DEMO_CLIP, "--bind", address, "--control", FREE_PORT]
+    arguments = [*command, "run", "--input", clip, "--bind", address, "--control", FREE_PORT]
     readings = {}
     with zmq.Context() as context, context.socket(zmq.SUB) as subscriber:
         subscriber.subscribe("")
@@ -48,7 +52,7 @@ def streamed(command: list[str], folder: Path) -> Rows:
     return readings
 
 
-def compare(name: str, theirs: Rows, ours: Rows) -> bool:
+def compare(name: str, theirs: Rows, ours: Rows, tolerance: float) -> bool:
     def values(rows: Rows) -> np.ndarray:
         cells = [[rows[seq][dimension] for dimension in DIMENSIONS] for seq in theirs]
         return np.array([[None if cell == "" else cell for cell in row] for row in cells], float)
@@ -59,20 +63,33 @@ def compare(name: str, theirs: Rows, ours: Rows) -> bool:
     difference = np.nanmax(np.abs(a - b))
     print(
         f"{name}: {len(theirs)} of {len(ours)} frames, {np.isfinite(a).sum()} values, largest "
-        f"difference {difference:.4f}; {states} states and {nulls} nulls differ"
+        f"difference {difference:.4f}, {np.sum(np.abs(a - b) > TOLERANCE)} over {TOLERANCE}; "
+        f"{states} states and {nulls} nulls differ",
+        flush=True,
     )
-    return len(theirs) == len(ours) and not states and not nulls and difference <= TOLERANCE
+    return len(theirs) == len(ours) and not states and not nulls and difference <= tolerance
 
 
 def main() -> None:
-    other = sys.argv[1:] or sys.exit(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--corpora", type=Path, default=Path("../shared/corpora"))
+    parser.add_argument("command", nargs=argparse.REMAINDER)
+    options = parser.parse_args()
+    results = []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        ours = analyzed([COMMAND], folder)
-        results = [
-            compare("analyze", analyzed(other, folder), ours),
-            compare("run --input", streamed(other, folder), ours),
-        ]
+        tolerances = {DEMO_CLIP: SYNTHETIC_TOLERANCE}
+        if options.corpora.is_dir():
+            actors = list(by_speaker(find_clips(options.corpora / "ravdess")).values())[:4]
+            speech = [join_clips(clips)[0][: 15 * SAMPLE_RATE] for clips in actors]
+            tolerances[write_wav(folder / "ravdess.wav", np.concatenate(speech))] = TOLERANCE
+        else:
+            print(f"No real speech is compared, since there is no {options.corpora}.")
+        for clip, tolerance in tolerances.items():
+            ours = analyzed([COMMAND], clip, folder)
+            for route in (analyzed, streamed):
+                theirs = route(options.command, clip, folder)
+                results.append(compare(f"{clip.name}, {route.__name__}", theirs, ours, tolerance))
     sys.exit(0 if all(results) else "FAILED")
 
 

@@ -7,10 +7,8 @@ import tempfile
 import time
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import NamedTuple
 
-import psutil
-
+from benchmarks.footprint import Footprint
 from tests.support.daemon import Daemon
 from tests.support.microphone import VirtualMicrophone
 from tests.support.speech import speech, write_wav
@@ -18,20 +16,6 @@ from tests.support.speech import speech, write_wav
 FAULTS = ("killed", "frozen", "frozen, then restarted")
 MAX_NOTICE_S, MAX_RETURN_S = 1.0, 3.0
 MAX_GROWTH_MB = 1.0
-
-
-class Footprint(NamedTuple):
-    threads: int
-    descriptors: int
-    megabytes: float
-
-    @classmethod
-    def of(cls, pid: int) -> "Footprint":
-        process = psutil.Process(pid)
-        return cls(process.num_threads(), process.num_fds(), process.memory_info().rss / 1e6)
-
-    def __str__(self) -> str:
-        return f"{self.threads} threads, {self.descriptors} descriptors, {self.megabytes:.2f} MB"
 
 
 def seconds_until(daemon: Daemon, state: str) -> float:

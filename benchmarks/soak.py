@@ -6,6 +6,7 @@ openSMILE hears only speech, and crashes after 93.2 hours of it. So conversation
 
 import argparse
 import gc
+import os
 import sys
 import tempfile
 import time
@@ -15,8 +16,8 @@ from itertools import chain, cycle, islice
 from pathlib import Path
 
 import numpy as np
-import psutil
 
+from benchmarks.footprint import Footprint
 from streamer.audio.file import in_blocks, read_samples
 from streamer.audio.gate import SpeechGate
 from streamer.control import Controller
@@ -86,12 +87,10 @@ class Soak:
         pass
 
     def _note_hour(self) -> None:
-        process = psutil.Process()
-        self.hourly_mb.append(process.memory_info().rss / 1e6)
+        footprint = Footprint.of(os.getpid())
+        self.hourly_mb.append(footprint.megabytes)
         print(
-            f"hour {len(self.hourly_mb)}: {self.hourly_mb[-1]:.2f} MB, {process.num_threads()} "
-            f"threads, {process.num_fds()} descriptors, CPU {time.process_time():.0f} s",
-            flush=True,
+            f"hour {len(self.hourly_mb)}: {footprint}, CPU {time.process_time():.0f} s", flush=True
         )
 
 

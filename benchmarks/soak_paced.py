@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks.recovery import Footprint
+from benchmarks.footprint import Footprint
 from streamer.corpus.public import by_speaker, find_clips, join_clips
 from streamer.units import DIMENSIONS
 from tests.support.daemon import Daemon
