@@ -166,11 +166,11 @@ function showLearner(learner) {
   const { state = "off", problem, speech_s, needed_s, admitted, waiting } = learner ?? {};
   const gathering = state === "listening";
   const gathered = speech_s < needed_s ? `${duration(speech_s)} of the ${duration(needed_s)} it needs` : duration(speech_s);
-  show("learner", gathering ? `Has heard ${gathered}.` : (problem ?? LEARNER_STATES[state]));
+  show("learner", gathering ? `Speech: ${gathered}` : (problem ?? LEARNER_STATES[state]));
   $("learner").classList.toggle("error", state === "failed" || state === "stalled");
   $("learner-progress").hidden = !gathering;
   if (gathering) $("learner-progress").value = speech_s / needed_s;
-  show("learner-models", learner ? `Models: ${admitted} admitted, ${waiting} waiting` : "");
+  show("learner-models", learner ? `${admitted} admitted, ${waiting} waiting` : "");
 }
 
 function showRecording({ name = null, seconds = 0 } = {}) {
