@@ -18,7 +18,7 @@ from streamer.crm.ccc import ccc, pearson
 from streamer.learning.evaluation.baselines import loudness
 from streamer.pipeline import estimates, extract, score
 from streamer.pool_file import load_pool
-from streamer.settings import ConsensusSettings, load_settings
+from streamer.settings import PAPER_CONSENSUS, load_settings
 from streamer.units import DIMENSIONS, FRAME_RATE, SAMPLE_RATE
 
 SKIP_S = 3
@@ -37,10 +37,10 @@ class Listening:
     def accuracy(self, clips):
         samples, spans = join_clips(clips)
         track, values = self.hear(samples)
-        literal = replace(self.settings, consensus=ConsensusSettings(quorum=0))
+        literal = replace(self.settings, consensus=PAPER_CONSENSUS)
         systems = {
             "consensus": values,
-            "consensus without a quorum": score(track, self.pool, literal),
+            "the paper's consensus": score(track, self.pool, literal),
             "loudness alone": np.column_stack([loudness(track)] * 2),
         }
         for view, features in track.features.items():

@@ -109,7 +109,7 @@ def _frames(blocks: Blocks, settings: Settings) -> Iterator[Frame]:
 def _scorer(pool: Pool, settings: Settings) -> Scorer:
     if settings.encoder.enabled and "encoder" not in pool.spaces:
         raise UserError("This pool has no encoder models. Make one with `train --encoder`.")
-    return Scorer(pool, settings.consensus.quorum, settings.encoder.enabled)
+    return Scorer(pool, settings.consensus, settings.encoder.enabled)
 
 
 def _columns(verdict: Verdict | None) -> tuple[Any, ...]:

@@ -35,6 +35,10 @@ class SpeechSettings(Section, frozen=True):
 
 class ConsensusSettings(Section, frozen=True):
     quorum: Share
+    extrapolate: bool
+
+
+PAPER_CONSENSUS = ConsensusSettings(quorum=0, extrapolate=True)
 
 
 class NetworkSettings(Section, frozen=True):

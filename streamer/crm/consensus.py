@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamer.crm.ccc import EPSILON
+from streamer.settings import ConsensusSettings
 from streamer.units import FRAME_RATE, Bools, Floats
 
 WINDOWS_S = np.arange(1, 9)
@@ -115,14 +116,15 @@ class RunningWindows:
 
 
 class Consensus:
-    """One dimension's consensus. `quorum` is the least share that votes: 0 in the paper."""
+    """One dimension's consensus."""
 
-    def __init__(self, models: int, quorum: float) -> None:
+    def __init__(self, models: int, rule: ConsensusSettings) -> None:
         self._windows = RunningWindows(models)
         self._models = models
+        self._fit_frames = FIT_FRAMES if rule.extrapolate else 1
         # Candidate thresholds, by how many models they leave out: all of them vote only as a
         # last resort. The paper's objective for each is a linear map of the sorted scores.
-        fewest = max(math.ceil(quorum * models - TIE), 1)
+        fewest = max(math.ceil(rule.quorum * models - TIE), 1)
         left_out = np.arange(models - fewest + 1)
         votes = np.arange(models)[:, None] >= left_out
         self._voters_mean = votes / (models - left_out)
@@ -148,7 +150,7 @@ class Consensus:
             concordance, window, voters = 1.0, 0, np.ones(1, bool)
         value = None
         if concordance > -TIE:  # step 5
-            recent = self._windows.latest(FIT_FRAMES)
+            recent = self._windows.latest(self._fit_frames)
             total = float(_EXTRAPOLATION[len(recent)] @ recent @ voters)
             value = total / int(np.count_nonzero(voters))
         return Verdict(value, concordance, int(WINDOWS_S[window]), voters)

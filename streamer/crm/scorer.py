@@ -6,6 +6,7 @@ import numpy as np
 
 from streamer.crm.consensus import HISTORY_FRAMES, Consensus, Verdict
 from streamer.crm.pool import Pool
+from streamer.settings import ConsensusSettings
 from streamer.units import DIMENSIONS, Floats, View
 
 WARM_UP_FRAMES = 5  # of speech, before there is a concordance worth the name
@@ -14,9 +15,9 @@ WARM_UP_FRAMES = 5  # of speech, before there is a concordance worth the name
 class Panel:
     """The members of one view: one matrix product, then a consensus for each dimension."""
 
-    def __init__(self, pool: Pool, view: View, quorum: float) -> None:
+    def __init__(self, pool: Pool, view: View, rule: ConsensusSettings) -> None:
         self._view = view
-        self._quorum = quorum
+        self._rule = rule
         self._history: deque[Floats] = deque(maxlen=HISTORY_FRAMES)
         self.seat(pool)
 
@@ -26,7 +27,7 @@ class Panel:
         self._weights, self._biases = pool.matrix(self._view)
         arousal, valence = (len(pool.of(dimension, self._view)) for dimension in DIMENSIONS)
         self._groups = [
-            (columns, Consensus(size, self._quorum) if size else None)
+            (columns, Consensus(size, self._rule) if size else None)
             for columns, size in ((slice(arousal), arousal), (slice(arousal, None), valence))
         ]
         self._replay()
@@ -56,9 +57,9 @@ class Panel:
 class Scorer:
     """Runs a Panel for each view in use, and blends their values."""
 
-    def __init__(self, pool: Pool, quorum: float, encoder: bool = False) -> None:
-        self._lld = Panel(pool, "lld", quorum)
-        self._encoder = Panel(pool, "encoder", quorum) if encoder else None
+    def __init__(self, pool: Pool, rule: ConsensusSettings, encoder: bool = False) -> None:
+        self._lld = Panel(pool, "lld", rule)
+        self._encoder = Panel(pool, "encoder", rule) if encoder else None
         self._panels = [panel for panel in (self._lld, self._encoder) if panel]
         self._blend = pool.blend
         self.frames = 0  # of speech, in the short memory

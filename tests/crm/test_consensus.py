@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from streamer.crm.ccc import ccc, pearson
 from streamer.crm.consensus import REFRESH_FRAMES, TIE, Consensus
+from streamer.settings import PAPER_CONSENSUS, ConsensusSettings
 
 
 def literal(history, quorum):
@@ -54,7 +55,7 @@ def assert_literal(verdict, history, quorum):
 
 
 def follow(history, quorum, every=23):
-    consensus = Consensus(history.shape[1], quorum)
+    consensus = Consensus(history.shape[1], ConsensusSettings(quorum, extrapolate=True))
     for frame, predictions in enumerate(history):
         verdict = consensus.update(predictions)
         if frame % every == 0 or frame in (1, 2, 24, 25, 26, 199, 200, 201):
@@ -71,7 +72,7 @@ def test_matches_the_paper(models, quorum):
 @given(st.integers(0, 10_000), st.integers(2, 5), st.integers(1, 80))
 def test_matches_the_paper_on_any_input(seed, models, frames):
     history = wandering(seed, frames, models)
-    consensus = Consensus(models, 0)
+    consensus = Consensus(models, PAPER_CONSENSUS)
     assert_literal([consensus.update(row) for row in history][-1], history, 0)
 
 
@@ -87,6 +88,13 @@ def test_tied_models_vote_together():
     assert voters[0] == voters[1] and voters[2] == voters[3]
 
 
+def test_without_extrapolation_the_value_is_the_voters_mean():
+    history = wandering(4, 60, 5)
+    consensus = Consensus(5, ConsensusSettings(0.5, extrapolate=False))
+    verdict = [consensus.update(row) for row in history][-1]
+    assert verdict.value == pytest.approx(history[-1, literal(history, 0.5)[3]].mean())
+
+
 def test_opposed_models_give_no_value():
     wave = np.sin(np.arange(100) / 4)
     verdict = follow(np.column_stack([wave, -wave]), 0)
@@ -96,7 +104,7 @@ def test_opposed_models_give_no_value():
 def test_no_drift_after_a_week():
     """Each refresh wipes all rounding, so every minute of a week starts as the second one does."""
     minute = wandering(2, REFRESH_FRAMES, 4)
-    consensus = Consensus(4, 0)
+    consensus = Consensus(4, PAPER_CONSENSUS)
     for row in minute * 1e6:  # leaves more rounding in the sums than a week of real values
         consensus.update(row)
     ends = [[consensus.update(row) for row in minute][-1] for _ in range(3)]
@@ -106,7 +114,7 @@ def test_no_drift_after_a_week():
 
 def test_restart_continues_as_if_the_history_had_been_pushed():
     history = wandering(3, 120, 4)
-    consensus = Consensus(4, 0.5)
+    consensus = Consensus(4, ConsensusSettings(0.5, extrapolate=True))
     consensus.update(np.full(4, 9.0))
     consensus.restart(history[:-1])
     assert_literal(consensus.update(history[-1]), history, 0.5)
