@@ -97,8 +97,7 @@ class Checks:
     def ceiling(self):
         """The study's speakers, if half of the unlabelled ones had come with their true labels."""
         for corpus in ("crema-d", "ravdess"):
-            everyone = {speaker.speaker: speaker for speaker in self.speakers(corpus)}
-            drawn = [everyone[name] for name in draw(sorted(everyone), 4, 15, seed=0)]
+            drawn = self.speakers(corpus, 19)
             first, halves = drawn[:4], (drawn[4::2], drawn[5::2])
             before = self.median_ccc(drawn[4:], train_pool(first, self.settings))
             after = []
@@ -151,8 +150,12 @@ class Checks:
         print(self.run("learn", file, speech, "-o", self.scratch / "learned.pool"))
 
     def drift(self):
-        heard = [piece for speaker in self.speakers("crema-d") for piece in pieces(speaker.track)]
-        heard += [piece for speaker in self.speakers("emodb") for piece in pieces(speaker.track)]
+        heard = [
+            piece for speaker in self.speakers("crema-d", 45) for piece in pieces(speaker.track)
+        ]
+        heard += [
+            piece for speaker in self.speakers("emodb", 10) for piece in pieces(speaker.track)
+        ]
         order = np.resize(np.random.default_rng(0).permutation(len(heard)), 200)
         pool, decisions = self.learn([heard[index] for index in order])
         print(f"200 sequences, of {len(heard)} different ones:", fates(decisions))
@@ -231,10 +234,14 @@ class Checks:
 
     @cached_property
     def ravdess(self):
-        return self.speakers("ravdess")
+        return sorted(self.speakers("ravdess", 12), key=lambda speaker: speaker.speaker)
 
-    def speakers(self, corpus):
-        return load_speakers(read_manifest(self.manifest(corpus)), self.settings)
+    def speakers(self, corpus, most):
+        """In the order of the study's first draw."""
+        rows = read_manifest(self.manifest(corpus))
+        names = draw(sorted({row.speaker for row in rows}), 0, most, seed=0)
+        speakers = load_speakers([row for row in rows if row.speaker in names], self.settings)
+        return sorted(speakers, key=lambda speaker: names.index(speaker.speaker))
 
     def manifest(self, corpus):
         path, rows = self.scratch / f"{corpus}.csv", []

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 from scipy.stats import ttest_rel
 
 from streamer.crm.ccc import ccc
@@ -21,7 +21,7 @@ from streamer.learning.ml_ssrm import Proposal, propose
 from streamer.learning.training import Rated, train_pool
 from streamer.parallel import Advance, in_parallel
 from streamer.pipeline import score
-from streamer.settings import Settings
+from streamer.settings import PAPER_CONSENSUS, Settings
 from streamer.units import DIMENSIONS, FRAME_S, Dimension, Floats, frames_in
 
 SKIP_S = 3  # of each recording, before scoring starts
@@ -31,7 +31,7 @@ LITERAL = {
     "training.shrinkage": 0.0,
     "training.select_features": True,
     "training.calibrate": False,
-    "consensus.quorum": 0.0,
+    **{f"consensus.{name}": value for name, value in asdict(PAPER_CONSENSUS).items()},
     "learner.literal": True,
 }
 
@@ -192,7 +192,7 @@ def accuracy(speaker: Rated, pool: Pool, settings: Settings) -> Floats:
 
 def voting(track: Track, pool: Pool, base: Pool, settings: Settings) -> Floats:
     """For each dimension, the share of frames in which an average learned member votes."""
-    scorer = Scorer(pool, settings.consensus.quorum)
+    scorer = Scorer(pool, settings.consensus)
     firsts = [len(base.of(dimension)) for dimension in DIMENSIONS]
     votes, chances = np.zeros((2, len(DIMENSIONS)))
     for fresh, features in zip(track.fresh.tolist(), track.features["lld"], strict=True):
