@@ -16,6 +16,7 @@ from streamer.corpus import augment
 from streamer.corpus.public import by_speaker, find_clips, join_clips, targets_at
 from streamer.crm.ccc import ccc, pearson
 from streamer.learning.evaluation.baselines import loudness
+from streamer.learning.training import Rated, train_pool
 from streamer.pipeline import estimates, extract, score
 from streamer.pool_file import load_pool
 from streamer.settings import PAPER_CONSENSUS, load_settings
@@ -169,6 +170,27 @@ def gate_shares(corpora, pool, settings):
     return np.mean(on_noise), np.mean(in_turns)
 
 
+def few_speakers(corpora, settings):
+    """A lab's small pool: median CCC on the rest of CREMA-D, averaged over 5 draws of 4 speakers."""
+    speakers = []
+    for name, clips in by_speaker(find_clips(corpora / "crema-d")).items():
+        samples, spans = join_clips(clips)
+        track = extract(in_blocks(samples), settings)
+        speakers.append(Rated(name, track, targets_at(track.seq, spans)))
+    medians = []
+    for draw in range(5):
+        order = [
+            speakers[index] for index in np.random.default_rng(draw).permutation(len(speakers))
+        ]
+        pool, scores = train_pool(order[:4], settings), []
+        for speaker in order[4:]:
+            values = score(speaker.track, pool, settings)
+            values[speaker.track.time < SKIP_S] = np.nan
+            scores.append(agree(ccc, values, speaker.targets))
+        medians.append(np.median(scores, axis=0))
+    return np.mean(medians, axis=0)
+
+
 def summary(figures):
     """The median over speakers, its 95% bootstrap interval, and the range."""
     resampled = np.random.default_rng(0).choice(figures, (2000, len(figures)))
@@ -178,7 +200,7 @@ def summary(figures):
 
 
 def main():
-    checks = ["accuracy", "conditions", "scale", "mood", "response", "trials", "gate"]
+    checks = ["accuracy", "conditions", "scale", "mood", "response", "trials", "gate", "few"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--corpora", type=Path, default=Path("../shared/corpora"))
     parser.add_argument("--corpus", default="ravdess", help="the folder of the test speakers")
@@ -202,6 +224,10 @@ def main():
         if check == "gate":
             on_noise, in_turns = gate_shares(arguments.corpora, pool, settings)
             print(f"Frames with a value: {on_noise:.1%} on noise, {in_turns:.1%} in AMI's turns")
+            continue
+        if check == "few":
+            arousal, valence = few_speakers(arguments.corpora, settings)
+            print(f"Trained on 4 speakers of CREMA-D: CCC {arousal:.3f} and {valence:.3f}")
             continue
         results = Parallel(arguments.jobs)(map(delayed(getattr(listening, check)), unseen))
         for name in results[0]:

@@ -90,14 +90,15 @@ def anchored(pool, tests):
     return replace(pool, spaces=spaces, members=tuple(members))
 
 
-def starter_pool(speakers):
-    return anchored(*train_and_test(list(map(balanced, speakers)), load_settings(), None, MEMBERS))
+def starter_pool(speakers, settings):
+    return anchored(*train_and_test(list(map(balanced, speakers)), settings, None, MEMBERS))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpora", type=Path)
     parser.add_argument("-o", "--output", type=Path, default=STARTER_POOL)
+    parser.add_argument("--config", type=Path, help="other [training] settings")
     arguments = parser.parse_args()
 
     folder = arguments.corpora
@@ -105,7 +106,7 @@ def main():
     noise_files = sorted(folder.glob("noise/*/*"))
     jobs = (delayed(rated_speaker)(name, clips, noise_files) for name, clips in speakers.items())
     heard = tracked(Parallel(-1, return_as="generator")(jobs), "Listening", len(speakers))
-    pool = starter_pool(list(heard))
+    pool = starter_pool(list(heard), load_settings(arguments.config))
     save_pool(pool, arguments.output)
     print(f"Wrote {arguments.output}: pool {pool.identity}, encoder shares {pool.blend}")
 
