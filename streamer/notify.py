@@ -11,7 +11,7 @@ from contextlib import suppress
 from streamer.messages import Message, Status
 
 LOG_PERIOD_S = 600
-LOG_BURST = 20  # lines in a period, from each place in the code
+LOG_BURST = 20  # lines of one kind in a period
 
 
 class Notifier:
@@ -67,19 +67,19 @@ class RateLimit(logging.Filter):
     def __init__(self) -> None:
         super().__init__()
         self._period_ends = 0.0
-        self._passed: Counter[tuple[str, int]] = Counter()
-        self._dropped: Counter[tuple[str, int]] = Counter()
+        self._passed: Counter[str] = Counter()
+        self._dropped: Counter[str] = Counter()
 
     def filter(self, record: logging.LogRecord) -> bool:
         if (now := time.monotonic()) >= self._period_ends:
             self._period_ends = now + LOG_PERIOD_S
             self._passed.clear()
-        place = record.pathname, record.lineno
-        self._passed[place] += 1
-        if self._passed[place] > LOG_BURST:
-            self._dropped[place] += 1
+        kind = str(record.msg)  # before its figures are filled in
+        self._passed[kind] += 1
+        if self._passed[kind] > LOG_BURST:
+            self._dropped[kind] += 1
             return False
-        if dropped := self._dropped.pop(place, 0):
+        if dropped := self._dropped.pop(kind, 0):
             record.msg, record.args = f"{record.getMessage()} ({dropped} such lines left out)", ()
         return True
 

@@ -75,16 +75,14 @@ def test_a_systemd_that_does_not_read_blocks_nothing_and_is_told_later(systemd):
 def test_a_flood_is_cut_short_and_counted_and_hides_no_other_line(monkeypatch):
     limit = notify.RateLimit()
 
-    def record(line):
-        return logging.LogRecord(
-            "x", logging.WARNING, "file.py", line, "100%% of %s", ("it",), None
-        )
+    def record(template="100%% of %s"):
+        return logging.makeLogRecord({"msg": template, "args": ("it",)})
 
-    assert sum(limit.filter(record(1)) for _ in range(100)) == notify.LOG_BURST
-    assert limit.filter(record(2))
+    assert sum(limit.filter(record()) for _ in range(100)) == notify.LOG_BURST
+    assert limit.filter(record("other %s"))
     later = notify.time.monotonic() + notify.LOG_PERIOD_S
     monkeypatch.setattr(notify.time, "monotonic", lambda: later)
-    assert limit.filter(passed := record(1))
+    assert limit.filter(passed := record())
     assert passed.getMessage() == f"100% of it ({100 - notify.LOG_BURST} such lines left out)"
 
 

@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 STALL_S = 0.5  # without a block for this long, the microphone is lost
 RETRY_S = 1.0
 STUCK_S = 5.0  # a call into PortAudio that takes longer is reported
+# libpulse spins for ever if its server dies in mid-handshake. Only a new process cures that.
+HOPELESS_S = 120.0
 CLOSE_S = 0.2
 # Not at once: headsets and virtual inputs also give exact zeros between sentences.
 MUTED_S = 10
@@ -118,7 +120,7 @@ class Microphone:
     def _complain(self, problem: str, advice: str) -> None:
         if problem != self._problem:
             self._problem = problem
-            log.warning("%s %s", problem, advice)
+            log.warning(f"{problem} {advice}")  # whole, so that each problem has its own rate limit
             self._on_event("input_lost", problem=problem)
 
 
@@ -130,7 +132,7 @@ class _Opener:
         self._found: SimpleQueue[Capture | str] = SimpleQueue()
         self._released = threading.Semaphore(0)
         self._closing = threading.Event()
-        self._heard_from = time.monotonic()
+        self._unanswered = 0  # polls, one a frame; by the clock, a stopped process would count too
         self._thread = threading.Thread(target=self._run, name="portaudio", daemon=True)
         self._thread.start()
 
@@ -139,13 +141,18 @@ class _Opener:
         try:
             found = self._found.get(timeout=max(patience_s, 0))
         except Empty:
-            stuck = time.monotonic() - self._heard_from > STUCK_S
+            self._unanswered += 1
+            if self._unanswered > frames_in(HOPELESS_S):
+                raise UserError(
+                    f"The sound driver or server has not answered for {HOPELESS_S:g} s. "
+                    "Start affect-streamer again; the service does so by itself."
+                ) from None
+            stuck = self._unanswered > frames_in(STUCK_S)
             return "The sound driver or server does not answer." if stuck else None
-        self._heard_from = time.monotonic()
+        self._unanswered = 0
         return found
 
     def release(self) -> None:
-        self._heard_from = time.monotonic()
         self._released.release()
 
     def close(self) -> None:

@@ -15,6 +15,7 @@ from streamer.audio import capture as capture_module
 from streamer.audio import microphone as module
 from streamer.audio.capture import BACKLOG_BLOCKS, Capture, Sound
 from streamer.audio.devices import Device
+from streamer.errors import UserError
 from streamer.units import FRAME_S, FRAME_SAMPLES, frames_in
 from tests.support.microphone import VirtualMicrophone
 from tests.support.speech import speech, write_wav
@@ -162,13 +163,16 @@ def test_a_suspend_counts_as_lost_audio_and_reopens_the_card(scripted, monkeypat
     assert events == ["input_opened", "input_lost", "input_opened"]
 
 
-def test_frames_go_on_while_the_driver_hangs(scripted, monkeypatch):
+def test_frames_go_on_while_the_driver_hangs_but_not_for_ever(scripted, monkeypatch):
     hang = threading.Event()
     source, blocks, _ = scripted(repeat(NOISE, 25), close=hang.wait)
     first_with_audio(blocks)
     monkeypatch.setattr(module, "STUCK_S", 0.1)
     next(block for block in blocks if "does not answer" in (source.report()["problem"] or ""))
     assert [block.audio for block in islice(blocks, 3)] == [None] * 3
+    monkeypatch.setattr(module, "HOPELESS_S", 0.5)
+    with pytest.raises(UserError, match="has not answered"):
+        first_with_audio(blocks)
     hang.set()
 
 
