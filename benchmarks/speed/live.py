@@ -20,13 +20,11 @@ SETTLE_S = 3
 
 
 @contextmanager
-def hearing(samples, folder, *arguments, asoundrc=None):
+def hearing(samples, folder, *arguments, **environment):
     """A daemon whose microphone has been getting `samples` for a moment."""
     with closing(VirtualMicrophone()) as microphone:
-        if asoundrc:
-            (microphone.folder / ".asoundrc").write_text(asoundrc)
         microphone.play(write_wav(folder / "playing.wav", np.resize(samples, 300 * SAMPLE_RATE)))
-        daemon = Daemon(folder, *arguments, environment=microphone.environment)
+        daemon = Daemon(folder, *arguments, environment=microphone.environment | environment)
         try:
             daemon.until(lambda reading: reading["time"] > SETTLE_S)
             yield daemon, microphone
@@ -111,12 +109,16 @@ def learning(speech, folder, seconds):
 
 
 def resampling(speech, folder, seconds):
-    """ALSA's `rate` limits stand in for a USB microphone that refuses 16 kHz."""
-    fixed = "pcm.!default { type multi; slaves.a { pcm { type pulse; device mic.monitor } channels 1 } bindings.0 { slave a; channel 0 } }"
-    with hearing(speech, folder, asoundrc=fixed) as (daemon, _):
+    """A sound server takes any rate, so PortAudio is made to refuse 16 kHz as a USB card may."""
+    (folder / "sitecustomize.py").write_text(
+        "import sounddevice\n"
+        "def refuse(*_, **__): raise sounddevice.PortAudioError('Invalid sample rate')\n"
+        "sounddevice.check_input_settings = refuse"
+    )
+    with hearing(speech, folder, PYTHONPATH=str(folder)) as (daemon, _):
         ages = watch(daemon, seconds)[1]
-        print(daemon.log)
-    report_ages(" when resampling", ages)
+        rate = daemon.log.split()[-2]
+    report_ages(f" when resampling from {rate} Hz", ages)
 
 
 def slow_device(speech, folder, seconds):

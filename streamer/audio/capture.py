@@ -15,6 +15,8 @@ from streamer.errors import UserError
 from streamer.units import FRAME_RATE, FRAME_S, SAMPLE_RATE, Samples
 
 FIRST_SOUND_S = 2.0  # a Bluetooth headset takes a while to wake
+# The driver's buffer: three blocks ride out a stall. With more, it would also hand over larger ones.
+BUFFER_S = 0.12
 BACKLOG_BLOCKS = FRAME_RATE // 2
 MAX_MIXED_CHANNELS = 8  # a sound server offers dozens, and mixes them down itself
 
@@ -42,7 +44,7 @@ class Capture:
             self.rate = SAMPLE_RATE
         except sounddevice.PortAudioError:
             self.rate = round(device.rate)
-        self._converter = Converter(self.rate, channel)
+        self._converter = Converter(self.rate, channel, live=True)
         self._clock = SampleClock()
         self._queue: SimpleQueue[tuple[int, float, bool, bool, bytes]] = SimpleQueue()
         self._flowing = threading.Event()
@@ -55,7 +57,7 @@ class Capture:
             device.number,
             self._channels,
             "float32",
-            latency="low",
+            latency=BUFFER_S,
             callback=self._receive,
         )
         with suppress(sounddevice.PortAudioError):
@@ -76,8 +78,9 @@ class Capture:
         self._taken = position + len(block)
         self._dropped_s += dropped_s
         missed_s = self._clock.observe(position / self.rate, seen_at, dated, overflowed)
-        t_mono = self._clock.origin + self._dropped_s + self._frames_out * FRAME_S
         audio = self._converter.push(block)
+        unheard_s = self._dropped_s + self._converter.skipped_s
+        t_mono = self._clock.origin + unheard_s + self._frames_out * FRAME_S
         self._frames_out += len(audio)
         return Sound(round((dropped_s + missed_s) * FRAME_RATE), t_mono, audio)
 

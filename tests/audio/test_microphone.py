@@ -223,10 +223,13 @@ def test_an_overloaded_reader_loses_the_oldest_sound_and_is_told_how_much(card):
 @pytest.mark.parametrize("rate", [8000, 11_025, 44_100, 48_000])
 def test_a_card_that_refuses_16_khz_is_resampled_and_stays_on_time(card, rate):
     capture, deliver = card(rate)
-    frames = 0
-    for _ in range(250):
-        sound = capture.read(0)
-        assert (sound.lost, sound.t_mono) == (0, pytest.approx(100 + frames * FRAME_S))
-        frames += len(sound.audio)
-        deliver()
-    assert frames >= 245
+    capture.read(0)
+    for block in range(2, 250):
+        deliver(0.5 if block >= 100 else 0.0)
+        lost, t_mono, audio = capture.read(0)
+        if block > 3:  # each block completes a frame, which is only a little behind it
+            assert (lost, len(audio)) == (0, 1)
+            assert 0 <= 100 + (block - 1) * FRAME_S - t_mono < (0.035 if rate == 8000 else 0.025)
+        if audio.size and audio.min() < 8192 <= audio.max():
+            step_at = t_mono + np.argmax(audio[0] >= 8192) / 16_000
+    assert step_at == pytest.approx(100 + 99 * FRAME_S, abs=0.001)
