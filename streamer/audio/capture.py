@@ -15,7 +15,7 @@ from streamer.errors import UserError
 from streamer.units import FRAME_RATE, FRAME_S, SAMPLE_RATE, Samples
 
 FIRST_SOUND_S = 2.0  # a Bluetooth headset takes a while to wake
-# The driver's buffer: three blocks ride out a stall. With more, it would also hand over larger ones.
+# Three blocks ride out a stall. With a deeper buffer, the driver would hand over larger blocks.
 BUFFER_S = 0.12
 BACKLOG_BLOCKS = FRAME_RATE // 2
 MAX_MIXED_CHANNELS = 8  # a sound server offers dozens, and mixes them down itself
