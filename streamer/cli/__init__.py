@@ -40,12 +40,7 @@ def _application(first_argument: list[str]) -> typer.Typer:
     application = typer.Typer(add_completion=False, rich_markup_mode=None)
     application.callback()(_root)
     for name in [name for name in COMMANDS if name in first_argument] or COMMANDS:
-        try:
-            command = importlib.import_module(f"streamer.cli.{name}").command
-        except ImportError:
-            if name in first_argument:
-                raise
-            continue
+        command = importlib.import_module(f"streamer.cli.{name}").command
         if isinstance(command, typer.Typer):
             application.add_typer(command, name=name)
         else:

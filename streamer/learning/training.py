@@ -17,7 +17,7 @@ from streamer.learning.shared_model import Example, fit_shared
 from streamer.learning.ssrm import train_ssrm
 from streamer.progress import tracked
 from streamer.settings import Settings, TrainingSettings
-from streamer.units import DIMENSIONS, FRAME_S, Dimension, Floats, View
+from streamer.units import DIMENSIONS, FRAME_S, Dimension, Floats, Ints, View
 
 log = logging.getLogger(__name__)
 
@@ -71,8 +71,9 @@ def train_and_test(
     views = list(everyone[0].track.features)
     if base and not base.spaces.keys() >= set(views):
         raise UserError("The pool to extend has no encoder models, so leave out --encoder.")
+    if base and base.spaces.keys() > set(views):  # they would no longer share the new scale
+        log.warning("The new pool has no encoder models. To keep them, add --encoder.")
 
-    # A view that is not trained again would no longer share the new scale, so it is dropped.
     spaces = {view: base.spaces[view] if base else _new_space(everyone, view) for view in views}
     members = [
         m for m in (base.members if base else ()) if m.view in views and not usable[m.dimension]
@@ -112,7 +113,7 @@ def _is_usable(speaker: Rated, column: int, speakers: Sequence[Rated]) -> bool:
     return False
 
 
-def _complete(speaker: Rated, column: int) -> Floats:
+def _complete(speaker: Rated, column: int) -> Ints:
     """The numbers of the frames that have a rating and every view's features."""
     firsts = [features[:, 0] for features in speaker.track.features.values()]
     return np.flatnonzero(np.isfinite(speaker.targets[:, column] + np.sum(firsts, axis=0)))
