@@ -15,11 +15,11 @@ from contextlib import ExitStack, closing
 from itertools import chain, cycle, islice
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from benchmarks.footprint import Footprint
 from streamer.audio.file import in_blocks, read_samples
-from streamer.audio.gate import SpeechGate
 from streamer.control import Controller
 from streamer.corpus.public import by_speaker, find_clips, join_clips
 from streamer.features.frontend import FrontEnd
@@ -28,7 +28,7 @@ from streamer.messages import Message, Reading
 from streamer.outputs.zeromq import Publisher
 from streamer.settings import Settings, load_settings
 from streamer.store import current_pool
-from streamer.units import FRAME_S, FRAME_SAMPLES, Floats, Samples, frames_in
+from streamer.units import FRAME_S, FRAME_SAMPLES, SAMPLE_RATE, Floats, Samples, frames_in
 from streamer.web.monitor import Monitor
 from streamer.worker import Worker
 
@@ -111,10 +111,13 @@ def conversation(soak: Soak, recordings: list[Samples]) -> Iterator[Samples]:
 def without_pauses(samples: Samples, settings: Settings) -> Samples:
     """Cuts out what a much stricter gate closes on, until the rest can loop with it open."""
     frames = samples.reshape(-1, FRAME_SAMPLES)
+    strict = msgspec.structs.replace(settings.speech, threshold=0.98)
     while True:
-        gate = SpeechGate(max(0.98, settings.speech.threshold))
-        heard = np.array([[gate.hears_speech(frame) for frame in frames] for _ in range(3)])
-        keep = heard[1:].all(axis=0)
+        with FrontEnd(strict) as front_end:
+            laps = [
+                [each.llds is not None for each in front_end.process(frames, 0)] for _ in range(3)
+            ]
+        keep = np.all(laps[1:], axis=0)
         if keep.all():
             return frames.ravel()
         frames = frames[keep]
@@ -134,7 +137,7 @@ def main() -> None:
         flags["state_dir"] = stack.enter_context(tempfile.TemporaryDirectory())
         flags["triggers"] = [{"name": "aroused", "arousal": [0.2, 1.0]}]
         settings = load_settings(flags=flags)
-        unbroken = without_pauses(recordings[1], settings)
+        unbroken = without_pauses(recordings[1][: 60 * SAMPLE_RATE], settings)
         unbroken_blocks = list(in_blocks(unbroken, BLOCK_FRAMES))
         soak = Soak(settings, stack)
         gc.freeze()
