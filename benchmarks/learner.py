@@ -40,7 +40,7 @@ COMMAND = Path(sys.executable).with_name("affect-streamer")
 CHECKS = (
     "study",
     "literal",
-    "ceiling",
+    "truth",
     "starter",
     "repeat",
     "noise",
@@ -94,7 +94,7 @@ class Checks:
     def literal(self):
         self.study("--literal")
 
-    def ceiling(self):
+    def truth(self):
         """The study's speakers, if half of the unlabelled ones had come with their true labels."""
         for corpus in ("crema-d", "ravdess"):
             drawn = self.speakers(corpus, 19)

@@ -30,12 +30,13 @@ def command(
     import msgspec
 
     from streamer.learning.dataset import load_speakers
-    from streamer.learning.studies.consensus import LITERAL, draw, run_study
+    from streamer.learning.studies.consensus import draw, run_study, to_the_letter
     from streamer.learning.studies.consensus_report import print_study, write_report
     from streamer.settings import load_settings
 
-    flags = {"input.channel": channel, "state_dir": state_dir}
-    settings = load_settings(config, flags | (LITERAL if literal else {}))
+    settings = load_settings(config, {"input.channel": channel, "state_dir": state_dir})
+    if literal:
+        settings = to_the_letter(settings)
     rows = read_rated(manifest, scale)
     check_output(report, manifest)
     rated = {

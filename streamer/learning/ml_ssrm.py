@@ -18,6 +18,7 @@ from streamer.units import DIMENSIONS, FRAME_S, Bools, Dimension, Floats, Ints, 
 
 # Before this, features rest on a syllable or two. Noise that fools the gate is seldom longer.
 SETTLING_FRAMES = frames_in(1)
+MIN_LABELLED_SHARE = 0.25  # so that a night of such blips never adds up to a speaker
 FLAT = 0.01  # labels with a smaller standard deviation teach nothing
 STRIDE = 3  # neighbouring frames are near copies
 
@@ -50,7 +51,8 @@ def propose(speaker: str, track: Track, teacher: Pool, settings: Settings) -> Pr
             "speech_s": round(len(track) * FRAME_S, 2),
             "labelled_s": round(int(labelled.sum()) * FRAME_S, 2),
         }
-        if figures["labelled_s"] < settings.learner.min_speech_s:
+        needed_s = max(settings.learner.min_speech_s, MIN_LABELLED_SHARE * figures["speech_s"])
+        if figures["labelled_s"] < needed_s:
             decision = Decision(speaker, dimension, "excluded", "too_few_labels", figures)
         elif (spread := float(labels[labelled].std())) < FLAT:
             figures["label_sd"] = round(spread, 4)

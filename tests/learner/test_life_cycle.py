@@ -53,10 +53,10 @@ def test_red_ex_is_the_best_ccc_with_any_member(base):
 
 def test_blips_and_unchanging_sound_teach_nothing(base, rules):
     track = rated(3).track
-    blips = replace(track, fresh=np.arange(len(track)) % 20 == 0)
+    blips = replace(track, fresh=np.arange(len(track)) % 30 == 0)
     drone = replace(track[np.full(len(track), 200)], fresh=track.fresh)
     for sound, reason in ((blips, "too_few_labels"), (drone, "flat_labels")):
-        decisions, models = propose("a", sound, base, rules())
+        decisions, models = propose("a", sound, base, rules(min_speech_s=5))
         assert not models and {decision.reason for decision in decisions} == {reason}
 
 

@@ -13,8 +13,7 @@ KEPT = 30
 
 def kill_while_writing(state_dir, base, after_s):
     """Returns the number of the last model that the writer announced."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__])
+    context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe(duplex=False)
     writer = context.Process(target=_write, args=(state_dir, base, theirs))
     writer.start()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 from scipy.stats import ttest_rel
 
 from streamer.crm.ccc import ccc
@@ -15,25 +15,18 @@ from streamer.crm.pool import Pool
 from streamer.crm.scorer import Scorer
 from streamer.errors import UserError
 from streamer.features.track import Track
+from streamer.files import BUNDLED
 from streamer.learned import Decision
 from streamer.learning.learner import Learner
 from streamer.learning.ml_ssrm import Proposal, propose
 from streamer.learning.training import Rated, train_pool
 from streamer.parallel import Advance, in_parallel
 from streamer.pipeline import score
-from streamer.settings import PAPER_CONSENSUS, Settings
+from streamer.settings import Settings, load_settings
 from streamer.units import DIMENSIONS, FRAME_S, Dimension, Floats, frames_in
 
 SKIP_S = 3  # of each recording, before scoring starts
 FEEDS = 10
-# The paper's method throughout: in training, in the consensus and in the learner.
-LITERAL = {
-    "training.shrinkage": 0.0,
-    "training.select_features": True,
-    "training.calibrate": False,
-    **{f"consensus.{name}": value for name, value in asdict(PAPER_CONSENSUS).items()},
-    "learner.literal": True,
-}
 
 
 @dataclass(frozen=True)
@@ -88,6 +81,13 @@ class Run:
     members: list[list[int]]  # (arrivals, 2), once each has been heard
     decisions: list[Decision]
     voting: Floats  # (2,)
+
+
+def to_the_letter(settings: Settings) -> Settings:
+    """The paper's method throughout: in training, in the consensus and in the learner."""
+    paper = load_settings(BUNDLED / "config" / "paper.toml")
+    learner = replace(settings.learner, literal=True)
+    return replace(settings, training=paper.training, consensus=paper.consensus, learner=learner)
 
 
 def draw(names: Sequence[str], labelled: int, unlabelled: int, seed: int) -> list[str]:
