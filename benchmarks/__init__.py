@@ -1,1 +1,16 @@
 """Measurements that are too long or too noisy for the tests."""
+
+import argparse
+import os
+from pathlib import Path
+
+
+def add_corpora_option(parser: argparse.ArgumentParser) -> None:
+    folder = os.environ.get("CORPORA")
+    parser.add_argument(
+        "--corpora",
+        type=Path,
+        default=folder,
+        required=not folder,
+        help="holds the folders crema-d, emodb, ravdess, noise and ami (default: $CORPORA)",
+    )

@@ -11,6 +11,7 @@ import numpy as np
 from joblib import Parallel, delayed
 from msgspec.structs import replace
 
+from benchmarks import add_corpora_option
 from streamer.audio.file import in_blocks, read_blocks, read_samples
 from streamer.corpus import augment
 from streamer.corpus.public import by_speaker, find_clips, join_clips, targets_at
@@ -202,7 +203,7 @@ def summary(figures):
 def main():
     checks = ["accuracy", "conditions", "scale", "mood", "response", "trials", "gate", "few"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--corpora", type=Path, default=Path("../shared/corpora"))
+    add_corpora_option(parser)
     parser.add_argument("--corpus", default="ravdess", help="the folder of the test speakers")
     parser.add_argument("--pool", type=Path)
     parser.add_argument("--encoder", action="store_true")

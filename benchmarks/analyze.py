@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from benchmarks import add_corpora_option
 from streamer.audio.file import read_blocks
 from streamer.corpus.public import by_speaker, find_clips, join_clips
 from streamer.pipeline import estimates
@@ -89,7 +90,7 @@ def formats(speech, folder):
 def main():
     checks = {check.__name__: check for check in (formats, memory, cores)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--corpora", type=Path, default=Path("../shared/corpora"))
+    add_corpora_option(parser)
     parser.add_argument("--only", choices=checks)
     options = parser.parse_args()
     clips = next(iter(by_speaker(find_clips(options.corpora / "ravdess")).values()))

@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import zmq
 
+from benchmarks import add_corpora_option
 from streamer.corpus.public import by_speaker, find_clips, join_clips
 from streamer.files import DEMO_CLIP
 from streamer.units import DIMENSIONS, SAMPLE_RATE
@@ -72,19 +73,16 @@ def compare(name: str, theirs: Rows, ours: Rows, tolerance: float) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--corpora", type=Path, default=Path("../shared/corpora"))
+    add_corpora_option(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER)
     options = parser.parse_args()
     results = []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        tolerances = {DEMO_CLIP: SYNTHETIC_TOLERANCE}
-        if options.corpora.is_dir():
-            actors = list(by_speaker(find_clips(options.corpora / "ravdess")).values())[:4]
-            speech = [join_clips(clips)[0][: 15 * SAMPLE_RATE] for clips in actors]
-            tolerances[write_wav(folder / "ravdess.wav", np.concatenate(speech))] = TOLERANCE
-        else:
-            print(f"No real speech is compared, since there is no {options.corpora}.")
+        actors = list(by_speaker(find_clips(options.corpora / "ravdess")).values())[:4]
+        speech = np.concatenate([join_clips(clips)[0][: 15 * SAMPLE_RATE] for clips in actors])
+        real = write_wav(folder / "ravdess.wav", speech)
+        tolerances = {DEMO_CLIP: SYNTHETIC_TOLERANCE, real: TOLERANCE}
         for clip, tolerance in tolerances.items():
             ours = analyzed([COMMAND], clip, folder)
             for route in (analyzed, streamed):

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from benchmarks import add_corpora_option
 from benchmarks.accuracy import SKIP_S, agree, summary
 from streamer.audio.file import in_blocks
 from streamer.corpus.public import by_speaker, find_clips, join_clips, targets_at
@@ -102,7 +103,7 @@ def watch(daemon, seconds):
 def main():
     checks = {"cost": cost, "views": views}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--corpora", type=Path, default=Path("../shared/corpora"))
+    add_corpora_option(parser)
     parser.add_argument("--pool", type=Path)
     parser.add_argument("--only", nargs="+", choices=checks, default=checks)
     parser.add_argument("--seconds", type=int, default=120, help="of paced speech")

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from playwright.sync_api import sync_playwright
 
+from benchmarks import add_corpora_option
 from benchmarks.accuracy import SKIP_S, agree
 from streamer.audio.file import in_blocks
 from streamer.corpus.manifest import read_manifest
@@ -171,7 +172,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("check", choices=checks)
     parser.add_argument("corpus", help="a folder in the corpora, such as crema-d or ravdess")
-    parser.add_argument("--corpora", type=Path, default=Path("../shared/corpora"))
+    add_corpora_option(parser)
     parser.add_argument("--state-dir", type=Path, help="where features are cached")
     parser.add_argument("--encoder", action="store_true", help="as in `label --encoder`")
     arguments, flags = parser.parse_known_args()

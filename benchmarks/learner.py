@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import add_corpora_option
 from benchmarks.accuracy import alone
 from streamer.audio.file import in_blocks, read_samples
 from streamer.corpus.manifest import read_manifest
@@ -262,7 +263,7 @@ class Checks:
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--corpora", type=Path, default=Path("../shared/corpora"))
+    add_corpora_option(parser)
     parser.add_argument("--only", nargs="+", choices=CHECKS, default=CHECKS)
     parser.add_argument("--draws", type=int, default=1, help="of the study's speakers")
     parser.add_argument("--keep", type=Path, help="a folder for recordings, features and reports")

@@ -13,11 +13,11 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from itertools import chain, cycle, islice
-from pathlib import Path
 
 import msgspec
 import numpy as np
 
+from benchmarks import add_corpora_option
 from benchmarks.footprint import Footprint
 from streamer.audio.file import in_blocks, read_samples
 from streamer.control import Controller
@@ -125,7 +125,7 @@ def without_pauses(samples: Samples, settings: Settings) -> Samples:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--corpora", type=Path, default=Path("../shared/corpora"))
+    add_corpora_option(parser)
     parser.add_argument("--hours", type=float, default=100)
     options = parser.parse_args()
     speakers = list(by_speaker(find_clips(options.corpora / "emodb")).values())[:4]

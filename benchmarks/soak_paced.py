@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from benchmarks import add_corpora_option
 from benchmarks.footprint import Footprint
 from streamer.corpus.public import by_speaker, find_clips, join_clips
 from streamer.units import DIMENSIONS
@@ -27,7 +28,7 @@ MAX_GROWTH_MB = 5
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--corpora", type=Path, default=Path("../shared/corpora"))
+    add_corpora_option(parser)
     parser.add_argument("--minutes", type=float, default=60)
     options = parser.parse_args()
     speakers = by_speaker(find_clips(options.corpora / "ravdess"))

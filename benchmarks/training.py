@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import add_corpora_option
 from streamer.corpus.manifest import read_manifest
 from streamer.corpus.public import by_speaker, find_clips, join_clips, targets_at
 from streamer.corpus.table import write_table
@@ -104,7 +105,7 @@ def report_raters(speakers, true_lags, rerated, new_lags):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--corpora", type=Path, default=Path("../shared/corpora"))
+    add_corpora_option(parser)
     parser.add_argument("--speakers", type=int, default=23)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the simulated study here")
     options = parser.parse_args()

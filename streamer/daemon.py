@@ -21,6 +21,7 @@ from streamer.messages import Mode, Output
 from streamer.notify import Notifier, forbid_core_dumps, log_for_journal
 from streamer.outputs import open_outputs
 from streamer.outputs.zeromq import Publisher
+from streamer.pool_file import load_pool
 from streamer.settings import Settings
 from streamer.store import current_pool
 from streamer.units import FRAME_S
@@ -46,7 +47,8 @@ def serve(
     threading.excepthook = lambda failure: endings.put(failure.exc_value)
 
     with ExitStack() as stack:
-        worker = Worker(current_pool(settings), settings, mode)
+        pool = load_pool(settings.pool) if mode == "demo" else current_pool(settings)
+        worker = Worker(pool, settings, mode)
         source: Source = (
             FileSource(file, settings.input.channel)
             if file
@@ -57,7 +59,7 @@ def serve(
         stack.callback(worker.close)
 
         ring, stop = Ring(patient=file is not None), threading.Event()
-        capturing = _start("capture", lambda: _capture(source, settings, ring, stop))
+        capturing = _start("capture", lambda: _capture(source, settings, ring, worker, stop))
         working = _start("worker", lambda: _work(ring, worker, endings))
         gc.freeze()  # what start-up made lives for ever, so collections need not visit it
         failure = endings.get()
@@ -122,9 +124,14 @@ def _start(name: str, job: Callable[[], None]) -> threading.Thread:
     return thread
 
 
-def _capture(source: Source, settings: Settings, ring: Ring, stop: threading.Event) -> None:
+def _capture(
+    source: Source, settings: Settings, ring: Ring, worker: Worker, stop: threading.Event
+) -> None:
     with FrontEnd(settings.speech) as front_end:
         for seq, t_mono, audio in source.blocks(stop):
+            if worker.level_is_stale.is_set():
+                worker.level_is_stale.clear()
+                front_end.gate.forget_level()
             for frame in [Frame(seq)] if audio is None else front_end.process(audio, seq):
                 ring.put(frame, t_mono + (frame.seq - seq) * FRAME_S)
     ring.close()

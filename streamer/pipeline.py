@@ -79,8 +79,7 @@ def speech(blocks: Blocks, settings: Settings) -> Iterator[Heard]:
 
 
 def extract(blocks: Blocks, settings: Settings) -> Track:
-    views: list[View] = ["lld", "encoder"] if settings.encoder.enabled else ["lld"]
-    return Track.of(list(speech(blocks, settings)), views)
+    return Track.of(list(speech(blocks, settings)), settings.views)
 
 
 def score(track: Track, pool: Pool, settings: Settings) -> Floats:

@@ -1,5 +1,6 @@
 """Typed, frozen settings. Their defaults and meanings stand once, in config/default.toml."""
 
+import os
 import socket
 import tomllib
 from pathlib import Path
@@ -10,6 +11,7 @@ import platformdirs
 
 from streamer.errors import UserError
 from streamer.files import BUNDLED, STARTER_POOL
+from streamer.units import View
 
 DEFAULTS = BUNDLED / "config" / "default.toml"
 PATH_KEYS = ("pool", "state_dir", "network.keys", "encoder.weights")
@@ -30,7 +32,7 @@ class InputSettings(Section, frozen=True):
 
 class SpeechSettings(Section, frozen=True):
     threshold: Annotated[float, msgspec.Meta(gt=0, lt=1)]
-    new_speaker_after_s: Annotated[float, msgspec.Meta(ge=2)]
+    new_speaker_after_s: Annotated[float, msgspec.Meta(ge=2, le=1e9)]
 
 
 class ConsensusSettings(Section, frozen=True):
@@ -117,6 +119,10 @@ class Settings(Section, frozen=True):
     encoder: EncoderSettings
     triggers: Annotated[tuple[TriggerSettings, ...], msgspec.Meta(max_length=64)] = ()
 
+    @property
+    def views(self) -> tuple[View, ...]:
+        return ("lld", "encoder") if self.encoder.enabled else ("lld",)
+
     def __post_init__(self) -> None:
         if len({trigger.name for trigger in self.triggers}) < len(self.triggers):
             raise ValueError("two triggers have the same name")
@@ -164,5 +170,5 @@ def _read(file: Path) -> dict[str, Any]:
             values[name] = value
     for key in PATH_KEYS:
         if isinstance(path := values.get(key), str) and path:
-            values[key] = str(file.absolute().parent / Path(path).expanduser())
+            values[key] = str(file.absolute().parent / os.path.expanduser(path))  # noqa: PTH111
     return values

@@ -39,6 +39,8 @@ class Worker:
         self.reporters: dict[str, Callable[[], dict[str, Any]]] = {}  # fill Status.parts
         self.taps: list[Callable[[str, Heard], None]] = []  # get the speaker and their speech
         self.lock = threading.RLock()
+        # Set for the capture thread: its gate must not stay deafened by a stimulus or a speaker.
+        self.level_is_stale = threading.Event()
         self._settings = settings
         self._pipeline = Pipeline(pool, settings, live=mode == "live")
         self._triggers = Triggers(settings.triggers)
@@ -122,7 +124,9 @@ class Worker:
     def pause(self, t_mono: float) -> None:
         """No sound that reaches the microphone from `t_mono` on is analysed or learned."""
         with self.lock:
-            if not self.paused:
+            if self.paused:  # or about to be
+                self._pauses[-1][0] = min(self._pauses[-1][0], t_mono)
+            else:
                 self._pauses.append([t_mono, math.inf])
 
     def resume(self, t_mono: float) -> None:
@@ -138,6 +142,8 @@ class Worker:
             for kind, details in self._triggers.reset():
                 self.emit(kind, **details)
             self._pipeline.forget()
+            if reason != "silence":  # which has already let the level fall
+                self.level_is_stale.set()
             self._speaker_leaves_at = math.inf
             previous, self.speaker = self.speaker, secrets.token_hex(4)
             self.emit("new_speaker", reason=reason, previous=previous)
@@ -171,10 +177,13 @@ class Worker:
             self._pipeline.close()
 
     def _is_paused_at(self, t_mono: float) -> bool:
-        while self._pauses and self._pauses[0][1] < t_mono - LOOK_BACK_S:
-            self._pauses.popleft()
+        if not self._pauses:
+            return False
+        for ended in [pause for pause in self._pauses if pause[1] < t_mono - LOOK_BACK_S]:
+            self._pauses.remove(ended)
             self._pipeline.forget()
-        return bool(self._pauses) and self._pauses[0][0] < t_mono + FRAME_S
+            self.level_is_stale.set()
+        return any(start < t_mono + FRAME_S for start, _ in self._pauses)
 
     def _heading(self, t_mono: float) -> dict[str, Any]:
         return {

@@ -81,3 +81,29 @@ def test_a_long_silence_means_one_new_speaker(starter, frames):
     assert [event.kind for event in inbox.on("event")] == ["new_speaker"]
     assert len({reading.speaker for reading in inbox.on("affect")}) == 2
     assert len(inbox.on("status")) == 16
+
+
+def test_a_pause_starts_now_although_a_later_one_is_scheduled(starter, frames):
+    for later_one_ends in (False, True):
+        worker, inbox = start(starter)
+        worker.pause(6.0)
+        if later_one_ends:
+            worker.resume(7.0)
+        worker.pause(1.0)
+        feed(worker, frames[:50])
+        assert inbox.on("affect")[30].state == "paused"
+
+
+def test_the_end_of_a_pause_lets_the_gate_hear_a_quiet_answer_after_a_loud_sound(starter, frames):
+    worker, _ = start(starter)
+    worker.pause(0.0)
+    worker.resume(0.5)
+    feed(worker, frames[:30])
+    assert worker.level_is_stale.is_set()
+
+    tone = (20_000 * np.sin(np.arange(16_000) / 5)).astype(np.int16)
+    with FrontEnd(load_settings().speech) as front_end:
+        front_end.process(tone.reshape(-1, 640), 0)
+        front_end.gate.forget_level()
+        answer = front_end.process((speech(3) // 60).reshape(-1, 640), 25)
+    assert sum(frame.llds is not None for frame in answer) > 55

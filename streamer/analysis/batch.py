@@ -16,6 +16,7 @@ from streamer.corpus.table import write_rows, write_table
 from streamer.corpus.turns import Turns, turns_of
 from streamer.crm.pool import Pool
 from streamer.errors import UserError
+from streamer.files import PLOT_MARK, check_output
 from streamer.messages import Estimate
 from streamer.parallel import Advance, in_parallel
 from streamer.pipeline import Pipeline, estimates
@@ -63,9 +64,11 @@ def analyze(rows: Sequence[Row], wanted: Wanted, pool: Pool, settings: Settings)
             raise UserError(f"{wanted.folder} is a file. Give -o the name of a folder.")
         wanted.folder.mkdir(parents=True, exist_ok=True)
         for name in names:
-            _protect(wanted.folder / f"{name}.csv", FRAME_COLUMNS)
+            check_output(wanted.folder / f"{name}.csv", ",".join(FRAME_COLUMNS).encode())
         if wanted.summary:
-            _protect(wanted.folder / f"{SUMMARY}.csv", SUMMARY_COLUMNS)
+            check_output(wanted.folder / f"{SUMMARY}.csv", ",".join(SUMMARY_COLUMNS).encode())
+    for name in names if wanted.plot else ():
+        check_output((wanted.folder or Path()) / f"{name}.png", PLOT_MARK)
     jobs = [_Job(*pair, wanted, pool, settings) for pair in zip(batch, names, strict=True)]
     seconds = sum(turns.seconds for turns in batch)
     if not wanted.folder and not wanted.summary:
@@ -169,14 +172,3 @@ def _summary(
         )
     columns = list(dict.fromkeys(chain(SUMMARY_COLUMNS, *records)))
     return columns, [[record.get(name) for name in columns] for record in records]
-
-
-def _protect(path: Path, columns: Sequence[str]) -> None:
-    """Ratings and manifests are often named after their recording. Only our own may be replaced."""
-    header = ",".join(columns).encode()
-    if path.exists():
-        with path.open("rb") as file:
-            if file.read(len(header)) not in (header, b""):
-                raise UserError(
-                    f"{path} was not written by `analyze`. Choose another folder with -o."
-                )

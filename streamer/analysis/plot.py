@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from streamer.analysis.series import Series
-from streamer.files import replacing
+from streamer.files import PLOT_MARK, replacing
 from streamer.learning.report import CAVEAT, COLOURS, INK, drawing
 from streamer.units import DIMENSIONS, FRAME_S
 
@@ -41,4 +41,4 @@ def plot_series(series: Series, title: str, path: Path) -> None:
         level.legend(loc="lower right", bbox_to_anchor=(1, 0.9), ncols=2, borderaxespad=0)
         figure.supxlabel(CAVEAT, x=0.01, ha="left", fontsize=7.5, color="#5b636d")
         with replacing(path) as file:
-            figure.savefig(file, format="png")
+            figure.savefig(file, format="png", metadata={"Software": PLOT_MARK.decode()})

@@ -6,8 +6,9 @@ from typing import Annotated
 from typer import Option
 
 from streamer.cli.options import Channel, Config, Encoder, Json, PoolFile, StateDir
-from streamer.cli.rating_options import Extend, Manifest, ScaleOption, check_output, read_rated
+from streamer.cli.rating_options import Extend, Manifest, ScaleOption, read_rated
 from streamer.errors import UserError
+from streamer.files import REPORT_MARK, check_output
 
 
 def command(
@@ -50,7 +51,7 @@ def command(
     given = load_pool(settings.pool) if extend or not trains else None
     rows = read_rated(manifest, scale)
     if output:
-        check_output(output, manifest)
+        check_output(output, REPORT_MARK)
 
     from streamer.learning.evaluation import tables
     from streamer.learning.evaluation.protocol import evaluate

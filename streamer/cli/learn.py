@@ -4,8 +4,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from streamer.cli import options
-from streamer.cli.rating_options import check_output
 from streamer.errors import UserError
+from streamer.files import POOL_MARK, check_output
 
 
 def command(
@@ -28,15 +28,13 @@ def command(
     flags |= {"encoder.enabled": encoder, "learner.literal": literal}
     settings = load_settings(config, flags)
     base = load_pool(settings.pool)
-    if output.resolve() in [file.resolve() for file in files]:
-        raise UserError(f"{output} is one of the recordings. Give -o another name.")
-    check_output(output, files[0])
+    check_output(output, POOL_MARK)
 
     from streamer.learning.learner_files import learn_files
     from streamer.learning.terminal import print_table
     from streamer.units import DIMENSIONS
 
-    learner, decisions = learn_files(files, base, settings)
+    learner, decisions, problems = learn_files(files, base, settings)
     save_pool(learner.pool, output)
 
     untested = {model.speaker for model in learner.waiting}
@@ -56,3 +54,5 @@ def command(
         f"\nWrote {output}: pool {learner.pool.identity}, "
         f"with {added[0]} arousal and {added[1]} valence models more."
     )
+    if problems:
+        raise UserError(f"{' '.join(problems)} The pool holds what the rest taught.")

@@ -13,6 +13,7 @@ from typer import Argument, Option, Typer, confirm
 
 from streamer.cli.options import Config, Json, PoolFile, StateDir
 from streamer.errors import UserError
+from streamer.files import POOL_MARK, check_output
 from streamer.settings import Settings, load_settings
 from streamer.units import DIMENSIONS
 
@@ -108,8 +109,9 @@ def export(
     from streamer.pool_file import save_pool
 
     settings, store = _open(pool, state_dir, config)
-    if file.is_dir() or file.resolve() in (Path(settings.pool).resolve(), store.path.resolve()):
-        raise UserError(f"{file} is a folder, or a part of the pool. Give another name.")
+    check_output(file, POOL_MARK)
+    if file.resolve() == Path(settings.pool).resolve():
+        raise UserError(f"{file} is the base pool. Give another name.")
     admitted = store.read().admitted
     save_pool(whole := grown(store.base, admitted), file)
     print(f"Wrote {file}: pool {whole.identity}, with {len(admitted)} learned model(s).")

@@ -1,12 +1,9 @@
 """What the commands that read a rated manifest share."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 from typer import Argument, Option
-
-from streamer.errors import UserError
 
 if TYPE_CHECKING:
     from streamer.corpus.manifest import Row
@@ -28,14 +25,3 @@ def read_rated(manifest: Path, scale: tuple[float, float] | None) -> list["Row"]
     from streamer.corpus.scale import Scale
 
     return read_manifest(manifest, Scale(*scale) if scale else None)
-
-
-def check_output(path: Path, manifest: Path) -> None:
-    """Finds out now, and not after long work, that the result cannot go to `path`."""
-    if path.is_dir():
-        raise UserError(f"{path} is a folder. Give -o the name of a file.")
-    if path.exists() and path.samefile(manifest):
-        raise UserError(f"{path} is the manifest. Give -o another name.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(path.parent, os.W_OK):
-        raise UserError(f"You may not write to {path.parent}. Give -o another folder.")

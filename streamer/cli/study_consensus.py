@@ -5,7 +5,8 @@ from typing import Annotated
 from typer import Option
 
 from streamer.cli import options
-from streamer.cli.rating_options import Manifest, ScaleOption, check_output, read_rated
+from streamer.cli.rating_options import Manifest, ScaleOption, read_rated
+from streamer.files import REPORT_MARK, check_output
 
 
 def command(
@@ -38,7 +39,7 @@ def command(
     if literal:
         settings = to_the_letter(settings)
     rows = read_rated(manifest, scale)
-    check_output(report, manifest)
+    check_output(report, REPORT_MARK)
     rated = {
         row.speaker for row in rows if row.labelled_by == "person" and (row.is_rated or row.label)
     }

@@ -5,6 +5,7 @@ from typer import Option
 
 from streamer.cli import options
 from streamer.cli.rating_options import Manifest, ScaleOption, read_rated
+from streamer.files import REPORT_MARK, check_output
 
 
 def command(
@@ -45,6 +46,7 @@ def command(
     from streamer.settings import load_settings
 
     settings = load_settings(config, {"input.channel": channel, "state_dir": state_dir})
+    check_output(report, REPORT_MARK)
     rows = two_classes(read_rated(manifest, scale), classes)
     names, labels = np.unique(list(rows.values()), return_inverse=True)
     vectors = load_functionals(list(rows), features, settings)

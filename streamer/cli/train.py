@@ -4,8 +4,9 @@ from typing import Annotated
 from typer import Option
 
 from streamer.cli.options import Channel, Config, Encoder, PoolFile, StateDir
-from streamer.cli.rating_options import Extend, Manifest, ScaleOption, check_output, read_rated
+from streamer.cli.rating_options import Extend, Manifest, ScaleOption, read_rated
 from streamer.errors import UserError
+from streamer.files import POOL_MARK, check_output
 
 
 def command(
@@ -29,7 +30,7 @@ def command(
     settings = load_settings(config, flags | {"encoder.enabled": encoder})
     base = load_pool(settings.pool) if extend else None
     rows = read_rated(manifest, scale)
-    check_output(output, manifest)
+    check_output(output, POOL_MARK)
 
     from streamer.learning.dataset import load_speakers
     from streamer.learning.evaluation.exposure import with_fingerprints

@@ -12,7 +12,7 @@ from streamer.corpus.manifest import Row
 from streamer.errors import UserError
 from streamer.units import FRAME_S, Samples, frames_in
 
-FINGERPRINT_BYTES = 65_536
+FINGERPRINT_PIECES, FINGERPRINT_BYTES = 64, 4096
 
 
 @dataclass(frozen=True)
@@ -73,8 +73,10 @@ class Turns:
         """The same for the same turns, whatever the file and the speaker are called."""
         size = self.file.stat().st_size
         with self.file.open("rb") as file:
-            file.seek(max(0, size - FINGERPRINT_BYTES) // 2)
-            content = file.read(FINGERPRINT_BYTES)
+            content = b""
+            for piece in range(FINGERPRINT_PIECES):  # many, since any one may be silence
+                file.seek(size * piece // FINGERPRINT_PIECES)
+                content += file.read(FINGERPRINT_BYTES)
         return hashlib.sha256(f"{size} {self.spans[0].start}".encode() + content).hexdigest()[:12]
 
 

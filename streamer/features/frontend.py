@@ -34,7 +34,7 @@ class FrontEnd:
     """Gives the same frames however the audio is cut into blocks."""
 
     def __init__(self, settings: SpeechSettings, smile: SmileStream | None = None) -> None:
-        self._gate = SpeechGate(settings.threshold)
+        self.gate = SpeechGate(settings.threshold)
         self._smile = smile or SmileStream()
         self._rows = LldRows()
         self._skipped: deque[Samples] = deque(maxlen=PRE_ROLL_FRAMES)
@@ -48,7 +48,7 @@ class FrontEnd:
         places = {}  # of each speech frame in `fed`
         for index, audio in enumerate(block):
             level_db, clipped, audio = self._condition(audio)
-            if self._gate.hears_speech(audio, level_db):
+            if self.gate.hears_speech(audio, level_db):
                 fed += [*self._skipped, audio]
                 self._skipped.clear()
                 places[index] = len(fed) - 1

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
@@ -43,14 +42,6 @@ class Speaker(Rated):
     @cached_property
     def fingerprints(self) -> frozenset[str]:
         return frozenset(turns.fingerprint() for turns in self.turns)
-
-
-def load_tracks(
-    files: Sequence[Path], settings: Settings, speakers: Sequence[str] | None = None
-) -> list[Track]:
-    """A track for each whole file. The cache files it under its speaker, or else its stem."""
-    names = speakers or [file.stem for file in files]
-    return load_turns(list(map(Turns.whole, files, names)), settings)
 
 
 def load_speakers(

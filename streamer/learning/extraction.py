@@ -13,7 +13,6 @@ from streamer.features.track import Track
 from streamer.parallel import Advance, in_parallel
 from streamer.pipeline import extract
 from streamer.settings import Settings
-from streamer.units import View
 
 
 def load_turns(turns: Sequence[Turns], settings: Settings) -> list[Track]:
@@ -30,12 +29,8 @@ def load_turns(turns: Sequence[Turns], settings: Settings) -> list[Track]:
     return [tracks[i] for i in range(len(turns))]
 
 
-def _views(settings: Settings) -> tuple[View, ...]:
-    return ("lld", "encoder") if settings.encoder.enabled else ("lld",)
-
-
 def _recipe(turns: Turns, settings: Settings) -> object:
-    features = [FEATURE_SETTINGS[view] for view in _views(settings)]
+    features = [FEATURE_SETTINGS[view] for view in settings.views]
     return features, turns.spans, settings.input.channel, settings.speech, settings.encoder
 
 
@@ -44,7 +39,7 @@ def _track(turns: Turns, settings: Settings, advance: Advance) -> Track:
         *(Path(settings.state_dir), turns.speaker, turns.file, _recipe(turns, settings)),
         compute=lambda: _packed(extract(turns.blocks(settings.input.channel, advance), settings)),
     )
-    features = {view: arrays[view][arrays[f"{view}_rows"]] for view in _views(settings)}
+    features = {view: arrays[view][arrays[f"{view}_rows"]] for view in settings.views}
     return Track(arrays["seq"], arrays["fresh"], arrays["level_db"], features)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from streamer.crm.pool import SSRM, Pool
-from streamer.features.track import Heard, Track
+from streamer.features.track import Track
 from streamer.learned import Decision, Outcome, Reason, grown
 from streamer.learning.ml_ssrm import Proposal, propose
 from streamer.learning.red_ex import best_concordance
@@ -95,7 +95,3 @@ def _surplus(admitted: Sequence[SSRM], dimension: Dimension, room: int) -> list[
         going.append(max(staying, key=lambda model: counts[model.speaker]))
         staying.remove(going[-1])
     return going
-
-
-def sequence_of(speech: Sequence[Heard], settings: Settings) -> Track:
-    return Track.of(speech, ("lld", "encoder") if settings.encoder.enabled else ("lld",))

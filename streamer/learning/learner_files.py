@@ -8,9 +8,10 @@ from pathlib import Path
 from streamer.audio.file import duration_s
 from streamer.corpus.turns import Turns
 from streamer.crm.pool import Pool
+from streamer.errors import UserError
 from streamer.features.track import Track
 from streamer.learned import Decision
-from streamer.learning.learner import Learner, sequence_of
+from streamer.learning.learner import Learner
 from streamer.parallel import Advance
 from streamer.pipeline import speech
 from streamer.progress import progress
@@ -20,20 +21,28 @@ from streamer.units import frames_in
 
 def learn_files(
     files: Sequence[Path], base: Pool, settings: Settings
-) -> tuple[Learner, list[tuple[Path, Decision]]]:
-    """One sequence is in memory at a time, beside the first, and none is cached."""
+) -> tuple[Learner, list[tuple[Path, Decision]], list[str]]:
+    """One sequence is in memory at a time, beside the first, and none is cached.
+
+    Returns the learner, its decisions, and the problem of each file that broke off.
+    """
     learner = Learner(base, settings)
     decisions: list[Decision] = []
-    first, owners = None, {}
+    first, owners, problems = None, {}, []
     with progress("Learning", sum(map(duration_s, files))) as advance:
         for file in files:
             turns = Turns.whole(file, "")
             speaker = turns.fingerprint()
             owners[speaker] = file
-            for track in _sequences(turns, settings, advance):
-                decisions += learner.learn(speaker, track)
-                if first is None and learner.waiting:
-                    first, first_models = track, list(learner.waiting)
+            try:
+                for track in _sequences(turns, settings, advance):
+                    decisions += learner.learn(speaker, track)
+                    if first is None and learner.waiting:
+                        first, first_models = track, list(learner.waiting)
+            except UserError as error:
+                problems.append(str(error))
+    if not decisions:
+        raise UserError(problems[0])
     # No sequence follows the last, so the first is its further one.
     if first is not None and learner.waiting != first_models:
         decisions += learner.review(first)
@@ -42,13 +51,13 @@ def learn_files(
         replace(model, details=model.details | {"recordings": [model.speaker]})
         for model in learner.admitted
     ]
-    return learner, [(owners[decision.speaker], decision) for decision in decisions]
+    return learner, [(owners[decision.speaker], decision) for decision in decisions], problems
 
 
 def _sequences(turns: Turns, settings: Settings, advance: Advance) -> Iterator[Track]:
     """At least one, even from a file without speech, so that it gets a decision too."""
     length = frames_in(settings.learner.max_speech_s)
     heard = speech(turns.blocks(settings.input.channel, advance), settings)
-    yield sequence_of(list(islice(heard, length)), settings)
+    yield Track.of(list(islice(heard, length)), settings.views)
     while more := list(islice(heard, length)):
-        yield sequence_of(more, settings)
+        yield Track.of(more, settings.views)

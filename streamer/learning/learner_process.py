@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import IO
 
 from streamer.errors import UserError
-from streamer.features.track import Heard
+from streamer.features.track import Heard, Track
 from streamer.learned import Learned, grown
 from streamer.learner_pipe import Batch, Report, send
 from streamer.settings import Settings
@@ -41,9 +41,9 @@ class Session:
         if not self._speech:
             return
         # scikit-learn takes seconds and 100 MB, which a silent room never needs.
-        from streamer.learning.learner import Learner, sequence_of
+        from streamer.learning.learner import Learner
 
-        track, self._speech = sequence_of(self._speech, self._settings), []
+        track, self._speech = Track.of(self._speech, self._settings.views), []
         try:
             old = self._store.read()
             learner = Learner(self._store.base, self._settings, old.admitted, old.waiting)

@@ -74,6 +74,11 @@ def train_and_test(
     if base and base.spaces.keys() > set(views):  # they would no longer share the new scale
         log.warning("The new pool has no encoder models. To keep them, add --encoder.")
 
+    if base and (
+        again := sorted({m.speaker for m in base.members} & {s.speaker for s in everyone})
+    ):
+        log.warning("The new models of %s replace those of the same names.", ", ".join(again))
+
     spaces = {view: base.spaces[view] if base else _new_space(everyone, view) for view in views}
     members = [
         m for m in (base.members if base else ()) if m.view in views and not usable[m.dimension]

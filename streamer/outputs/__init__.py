@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from streamer.errors import UserError
+from streamer.errors import UserError, missing_extra
 from streamer.messages import Output
 from streamer.settings import Settings
 
@@ -30,7 +30,4 @@ def _needing_extra(extra: str, alternative: str = "") -> Iterator[None]:
     try:
         yield
     except (ImportError, RuntimeError):  # pylsl raises the latter when it finds no liblsl
-        raise UserError(
-            f"{extra.upper()} needs a library that is missing. "
-            f"Run `pip install 'affect-streamer[{extra}]'`{alternative}."
-        ) from None
+        raise missing_extra(extra, alternative) from None

@@ -6,9 +6,11 @@ from numpy.testing import assert_array_equal
 from streamer.audio.file import read_blocks
 from streamer.corpus.manifest import Row
 from streamer.corpus.ratings import Trace
+from streamer.corpus.turns import Turns
 from streamer.errors import UserError
 from streamer.learning import extraction
-from streamer.learning.dataset import load_speakers, load_tracks
+from streamer.learning.dataset import load_speakers
+from streamer.learning.extraction import load_turns
 from streamer.pipeline import extract
 from tests.support.speech import silence, speech, write_wav
 
@@ -24,9 +26,9 @@ def target_at(speaker, *seconds):
 
 def test_cached_tracks_are_the_pipelines_own(file, settings, monkeypatch):
     expected = extract(read_blocks(file), settings)
-    load_tracks([file], settings)
+    load_turns([Turns.whole(file, "a")], settings)
     monkeypatch.setattr(extraction, "extract", None)
-    [track] = load_tracks([file], settings)
+    [track] = load_turns([Turns.whole(file, "a")], settings)
     assert_array_equal(track.seq, expected.seq)
     assert_array_equal(track.features["lld"], expected.features["lld"])
 
@@ -34,8 +36,8 @@ def test_cached_tracks_are_the_pipelines_own(file, settings, monkeypatch):
 def test_the_cache_does_not_confuse_channels(tmp_path, settings):
     file = write_wav(tmp_path / "two.wav", np.column_stack([speech(2), silence(2)]))
     left, right = (replace(settings, input=replace(settings.input, channel=n)) for n in (1, 2))
-    assert len(load_tracks([file], left)[0]) > 0
-    assert len(load_tracks([file], right)[0]) == 0
+    assert len(load_turns([Turns.whole(file, "a")], left)[0]) > 0
+    assert len(load_turns([Turns.whole(file, "a")], right)[0]) == 0
 
 
 def test_rows_that_overlap_are_averaged_and_unrated_ones_stay_unrated(file, settings):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamer.errors import UserError
+from streamer.errors import missing_extra
 from streamer.features.encoder.process import EncoderProcess, moments, prepare
 from streamer.settings import Settings
 from streamer.units import FRAME_S, FRAME_SAMPLES, Floats, Samples, frames_in
@@ -136,10 +136,7 @@ class EncoderView:
 def _graph_file(settings: Settings) -> Path:
     """Builds it on first use, in a process that then gives its memory back."""
     if not all(map(find_spec, LIBRARIES)):
-        raise UserError(
-            "The encoder needs libraries that are missing. "
-            "Run `pip install 'affect-streamer[encoder]'`."
-        )
+        raise missing_extra("encoder")
     graph = Path(settings.state_dir) / "encoder" / GRAPH_FILE
     if not graph.exists():
         with closing(EncoderProcess()) as process:

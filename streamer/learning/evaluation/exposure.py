@@ -41,9 +41,7 @@ def exposure(speaker: Speaker, pool: Pool) -> Exposure:
         return "training"
     if public:  # the file names have settled it: RAVDESS's 03 is not EmoDB's 03
         known = {other for other in known if other.partition("/")[0] not in NAMING}
-    # `learn` names a speaker after the file.
-    learned = {m.speaker for m in pool.members if m.origin == "machine"}
-    return "namesake" if stems & learned or any(_alike(name, k) for k in known) else "unseen"
+    return "namesake" if any(_alike(name, k) for k in known) else "unseen"
 
 
 def _alike(one: str, other: str) -> bool:
