@@ -17,10 +17,11 @@ from streamer.corpus import augment
 from streamer.corpus.public import by_speaker, find_clips, join_clips, targets_at
 from streamer.crm.ccc import ccc, pearson
 from streamer.learning.evaluation.baselines import loudness
-from streamer.learning.training import Rated, train_pool
+from streamer.learning.rated import Rated
+from streamer.learning.training import train_pool
 from streamer.pipeline import estimates, extract, score
-from streamer.pool_file import load_pool
 from streamer.settings import PAPER_CONSENSUS, load_settings
+from streamer.store.pool_file import load_pool
 from streamer.units import DIMENSIONS, FRAME_RATE, SAMPLE_RATE
 
 SKIP_S = 3
@@ -172,7 +173,7 @@ def gate_shares(corpora, pool, settings):
 
 
 def few_speakers(corpora, settings):
-    """A lab's small pool: median CCC on the rest of CREMA-D, averaged over 5 draws of 4 speakers."""
+    """A small pool's median CCC on the rest of CREMA-D, averaged over 5 draws of 4 speakers."""
     speakers = []
     for name, clips in by_speaker(find_clips(corpora / "crema-d")).items():
         samples, spans = join_clips(clips)

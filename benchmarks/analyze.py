@@ -19,8 +19,8 @@ from benchmarks import add_corpora_option
 from streamer.audio.file import read_blocks
 from streamer.corpus.public import by_speaker, find_clips, join_clips
 from streamer.pipeline import estimates
-from streamer.pool_file import load_pool
 from streamer.settings import load_settings
+from streamer.store.pool_file import load_pool
 from streamer.units import SAMPLE_RATE
 from tests.support.speech import write_wav
 

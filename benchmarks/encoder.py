@@ -18,8 +18,8 @@ from streamer.corpus.public import by_speaker, find_clips, join_clips, targets_a
 from streamer.crm.ccc import ccc, pearson
 from streamer.features.encoder import EncoderView
 from streamer.pipeline import extract, score
-from streamer.pool_file import load_pool
 from streamer.settings import load_settings
+from streamer.store.pool_file import load_pool
 from streamer.units import FRAME_SAMPLES, SAMPLE_RATE
 from tests.support.daemon import Daemon
 from tests.support.microphone import VirtualMicrophone

@@ -28,8 +28,8 @@ from streamer.learning.cooperative.survey import Clip, Survey, survey
 from streamer.learning.dataset import load_speakers
 from streamer.learning.training import train_pool
 from streamer.pipeline import extract, score
-from streamer.pool_file import load_pool
 from streamer.settings import load_settings
+from streamer.store.pool_file import load_pool
 from streamer.web.label import LabellingPage
 
 COMMAND = Path(sys.executable).parent / "affect-streamer"

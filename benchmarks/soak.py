@@ -20,17 +20,17 @@ import numpy as np
 from benchmarks import add_corpora_option
 from benchmarks.footprint import Footprint
 from streamer.audio.file import in_blocks, read_samples
-from streamer.control import Controller
 from streamer.corpus.public import by_speaker, find_clips, join_clips
 from streamer.features.frontend import FrontEnd
 from streamer.features.ring import Ring
+from streamer.live.control import Controller
+from streamer.live.worker import Worker
 from streamer.messages import Message, Reading
 from streamer.outputs.zeromq import Publisher
 from streamer.settings import Settings, load_settings
-from streamer.store import current_pool
+from streamer.store.state import current_pool
 from streamer.units import FRAME_S, FRAME_SAMPLES, SAMPLE_RATE, Floats, Samples, frames_in
 from streamer.web.monitor import Monitor
-from streamer.worker import Worker
 
 BLOCK_FRAMES = 50
 HOUR_FRAMES = frames_in(3600)

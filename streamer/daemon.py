@@ -14,18 +14,18 @@ from typing import Any
 from streamer.audio.devices import model
 from streamer.audio.microphone import Microphone
 from streamer.audio.source import FileSource, Source
-from streamer.control import Controller, ControlServer
 from streamer.features.frontend import Frame, FrontEnd
 from streamer.features.ring import Ring
+from streamer.live.control import Controller, ControlServer
+from streamer.live.notify import Notifier, forbid_core_dumps, log_for_journal
+from streamer.live.worker import Worker
 from streamer.messages import Mode, Output
-from streamer.notify import Notifier, forbid_core_dumps, log_for_journal
 from streamer.outputs import open_outputs
 from streamer.outputs.zeromq import Publisher
-from streamer.pool_file import load_pool
 from streamer.settings import Settings
-from streamer.store import current_pool
+from streamer.store.pool_file import load_pool
+from streamer.store.state import current_pool
 from streamer.units import FRAME_S
-from streamer.worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +94,7 @@ def _attach(
         addresses["web"] = monitor.url
         log.info("The monitor is at %s", monitor.url)
     if settings.learner.enabled:
-        from streamer.learner_link import LearnerLink
+        from streamer.live.learner_link import LearnerLink
 
         stack.enter_context(closing(LearnerLink(worker, settings)))
     if "NOTIFY_SOCKET" in os.environ:

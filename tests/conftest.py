@@ -9,8 +9,8 @@ import hypothesis
 import pytest
 
 from streamer.files import STARTER_POOL
-from streamer.pool_file import load_pool
 from streamer.settings import load_settings
+from streamer.store.pool_file import load_pool
 from tests.support.daemon import COMMAND, Daemon
 from tests.support.microphone import VirtualMicrophone
 

@@ -42,7 +42,7 @@ def sabotage(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("target", "call"),
     [
-        ("streamer.worker.Worker.process", 3),
+        ("streamer.live.worker.Worker.process", 3),
         ("streamer.features.frontend.FrontEnd.process", 3),
         ("streamer.audio.devices.Chooser.choose", 0),
     ],
@@ -55,7 +55,7 @@ def test_a_dead_thread_ends_the_process_with_an_error(sabotage, daemon, micropho
 
 
 @pytest.mark.parametrize(
-    "target", ["streamer.worker.Worker.process", "streamer.features.frontend.FrontEnd.process"]
+    "target", ["streamer.live.worker.Worker.process", "streamer.features.frontend.FrontEnd.process"]
 )
 def test_overload_drops_old_audio_says_so_and_catches_up(
     sabotage, daemon, microphone, tmp_path, target

@@ -34,8 +34,8 @@ def command(
 ) -> None:
     """Score recordings at full speed, one row for each 40 ms."""
     from streamer.analysis.batch import Wanted, analyze, gather
-    from streamer.pool_file import load_pool
     from streamer.settings import load_settings
+    from streamer.store.pool_file import load_pool
 
     flags = {"pool": pool, "state_dir": state_dir, "input.channel": channel}
     settings = load_settings(config, flags | {"encoder.enabled": encoder})

@@ -32,7 +32,7 @@ def command(
 
     It keeps no sound. Put its output in a bug report. The status is 1 if a check failed.
     """
-    from streamer.notify import forbid_core_dumps
+    from streamer.live.notify import forbid_core_dumps
 
     flags = {"input.device": device, "input.channel": channel, "pool": pool, "state_dir": state_dir}
     settings = load_settings(config, flags | {"network.bind": bind, "network.control": control})

@@ -38,8 +38,8 @@ def command(
     config: Config = None,
 ) -> None:
     """Score a pool against people's ratings, beside simpler methods."""
-    from streamer.pool_file import load_pool
     from streamer.settings import load_settings
+    from streamer.store.pool_file import load_pool
 
     trains = leave_one_out or folds is not None
     if extend and not trains:

@@ -23,7 +23,7 @@ def command(
 
     Run it again with another --client for each further computer.
     """
-    from streamer.security import make_client_key
+    from streamer.network.security import make_client_key
     from streamer.settings import load_settings
 
     if not re.fullmatch(r"\w[\w.-]{0,63}", client):

@@ -47,8 +47,8 @@ def command(
     from streamer.learning.cooperative.session import Session
     from streamer.learning.cooperative.strategies import strategies
     from streamer.learning.cooperative.survey import survey
-    from streamer.pool_file import load_pool
     from streamer.settings import load_settings
+    from streamer.store.pool_file import load_pool
     from streamer.web.label import LabellingPage
 
     flags = {"input.channel": channel, "pool": pool, "state_dir": state_dir}
@@ -87,7 +87,7 @@ def command(
 
 def _describe(found: "Survey") -> None:
     """Says now, and not after hours of rating, if `train` will have to leave speakers out."""
-    from streamer.learning.training import MIN_SPEECH_S
+    from streamer.learning.rated import MIN_SPEECH_S
 
     seconds: dict[str, float] = defaultdict(float)
     for clip, speaker in zip(found.clips, found.speakers, strict=True):

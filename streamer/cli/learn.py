@@ -21,8 +21,8 @@ def command(
     config: options.Config = None,
 ) -> None:
     """Grow a pool from recordings that nobody has rated."""
-    from streamer.pool_file import load_pool, save_pool
     from streamer.settings import load_settings
+    from streamer.store.pool_file import load_pool, save_pool
 
     flags = {"pool": pool, "state_dir": state_dir, "input.channel": channel}
     flags |= {"encoder.enabled": encoder, "learner.literal": literal}
@@ -30,7 +30,7 @@ def command(
     base = load_pool(settings.pool)
     check_output(output, POOL_MARK)
 
-    from streamer.learning.learner_files import learn_files
+    from streamer.learning.learner.from_files import learn_files
     from streamer.learning.terminal import print_table
     from streamer.units import DIMENSIONS
 

@@ -28,7 +28,7 @@ def command(
 
     With --lsl or --osc it also passes the stream on, dated by this computer's clock.
     """
-    from streamer.relay import relay
+    from streamer.live.relay import relay
     from streamer.settings import load_settings
 
     flags = {

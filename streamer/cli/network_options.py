@@ -29,7 +29,7 @@ Osc: TypeAlias = Annotated[str | None, Option("--osc", metavar="HOST:PORT", help
 def as_client(key: Path | None, settings: "Settings") -> Iterator[Path | None]:
     """Yields the key to use: on the device itself, one from its own folder will do."""
     from streamer.client import StreamerError
-    from streamer.security import client_keys
+    from streamer.network.security import client_keys
 
     if not key and settings.network.keys:
         key = next(iter(client_keys(Path(settings.network.keys))), None)

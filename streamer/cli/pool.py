@@ -18,7 +18,7 @@ from streamer.settings import Settings, load_settings
 from streamer.units import DIMENSIONS
 
 if TYPE_CHECKING:
-    from streamer.store import Store
+    from streamer.store.state import Store
 
 command = Typer(help="Inspect and manage the pool of models.", rich_markup_mode=None)
 
@@ -47,9 +47,9 @@ def show(
     json: Json = False, pool: PoolFile = None, state_dir: StateDir = None, config: Config = None
 ) -> None:
     """The pool that `run` would use, in a few lines."""
-    from streamer.learned import grown
-    from streamer.learning.reference import reference_ccc
+    from streamer.learning.learner.reference import reference_ccc
     from streamer.learning.terminal import print_table
+    from streamer.store.learned import grown
 
     settings, store = _open(pool, state_dir, config)
     base, learned = store.base, store.read()
@@ -105,8 +105,8 @@ def export(
     config: Config = None,
 ) -> None:
     """Write the pool with what it has learned, for --pool or `pool import`."""
-    from streamer.learned import grown
-    from streamer.pool_file import save_pool
+    from streamer.store.learned import grown
+    from streamer.store.pool_file import save_pool
 
     settings, store = _open(pool, state_dir, config)
     check_output(file, POOL_MARK)
@@ -125,7 +125,7 @@ def import_(
     config: Config = None,
 ) -> None:
     """Add the learned models of a pool from `learn` or `pool export`."""
-    from streamer.pool_file import load_pool
+    from streamer.store.pool_file import load_pool
 
     settings, store = _open(pool, state_dir, config)
     other = load_pool(file)
@@ -209,8 +209,8 @@ def forget(
 def _open(
     pool: Path | None, state_dir: Path | None, config: Path | None, quietly: bool = False
 ) -> tuple[Settings, "Store"]:
-    from streamer.pool_file import load_pool
-    from streamer.store import Store
+    from streamer.store.pool_file import load_pool
+    from streamer.store.state import Store
 
     settings = load_settings(config, {"pool": pool, "state_dir": state_dir})
     store = Store(settings.state_dir, load_pool(settings.pool))

@@ -29,8 +29,8 @@ def command(
     config: options.Config = None,
 ) -> None:
     """Publish a recording again with its original timing, for yoked and sham controls."""
+    from streamer.live.replay import replay
     from streamer.outputs.recorder import list_recordings
-    from streamer.replay import replay
     from streamer.settings import load_settings
 
     flags = {

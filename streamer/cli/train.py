@@ -21,8 +21,8 @@ def command(
     config: Config = None,
 ) -> None:
     """Make a pool from rated recordings: one model for each speaker and dimension."""
-    from streamer.pool_file import load_pool, save_pool
     from streamer.settings import load_settings
+    from streamer.store.pool_file import load_pool, save_pool
 
     if pool and not extend:
         raise UserError("--pool names the pool to extend, so it needs --extend.")

@@ -12,10 +12,10 @@ from streamer.client import Client, StreamerError
 from streamer.crm.pool import Pool
 from streamer.doctor import Finding, sound, system
 from streamer.errors import UserError
-from streamer.learned import grown
-from streamer.pool_file import load_pool
 from streamer.settings import Settings
-from streamer.store import Store
+from streamer.store.learned import grown
+from streamer.store.pool_file import load_pool
+from streamer.store.state import Store
 from streamer.units import DIMENSIONS
 
 ANSWER_S = 3.0  # for a daemon to answer, or a microphone to open

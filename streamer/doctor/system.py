@@ -14,8 +14,8 @@ import zmq
 from streamer import __version__
 from streamer.doctor import Finding
 from streamer.errors import UserError
+from streamer.network.sockets import Listener
 from streamer.settings import Settings
-from streamer.sockets import Listener
 
 LIBRARIES = (
     "numpy",

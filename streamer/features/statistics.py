@@ -6,6 +6,7 @@ voiced rows only. No statistic depends on the microphone's gain or on earlier sp
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ _TERMS = _ONSET + 1
 _is_pitch = np.isin(np.arange(LLDS), PITCH_BOUND)
 _VALUE_WEIGHTS = np.where(_is_pitch, _LOUD_VOICED, _LOUD)
 _DELTA[F0] = _GLIDE_SIZE
-_CELLS = [  # (weighting, term) of each running mean
+_CELLS: list[tuple[Any, Any]] = [  # (weighting, term) of each running mean
     *zip(_VALUE_WEIGHTS, _SQUARE, strict=True),
     *zip(_VALUE_WEIGHTS, _VALUE, strict=True),
     *zip(np.where(_is_pitch, _LOUD_SUSTAINED, _LOUD), _DELTA, strict=True),

@@ -15,8 +15,8 @@ from streamer.errors import UserError
 from streamer.features.track import Track
 from streamer.learning.extraction import load_turns
 from streamer.learning.gold_standard import Rater
+from streamer.learning.rated import Rated
 from streamer.learning.targets import Targets, targets_of
-from streamer.learning.training import Rated
 from streamer.settings import Settings
 from streamer.units import Dimension, frames_in
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from streamer.errors import UserError, missing_extra
+from streamer.errors import missing_extra
 from streamer.messages import Output
 from streamer.settings import Settings
 

@@ -8,8 +8,8 @@ import pylsl
 
 from streamer import __version__
 from streamer.messages import Event, Message, Reading, State
+from streamer.network.security import require_consent
 from streamer.outputs.text import subject
-from streamer.security import require_consent
 from streamer.settings import Settings
 from streamer.units import FRAME_RATE, FRAME_S
 

@@ -11,8 +11,8 @@ from pythonosc.osc_message_builder import build_msg
 
 from streamer.errors import UserError
 from streamer.messages import Event, Message, Reading
+from streamer.network.security import is_loopback, require_consent
 from streamer.outputs.text import subject
-from streamer.security import is_loopback, require_consent
 from streamer.settings import Settings
 from streamer.units import DIMENSIONS
 

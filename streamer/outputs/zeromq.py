@@ -4,8 +4,8 @@ import msgspec
 import zmq
 
 from streamer.messages import Message
+from streamer.network.sockets import Listener
 from streamer.settings import Settings
-from streamer.sockets import Listener
 
 _OPTIONS: dict[int, int] = {
     # A subscriber that stalls costs this many messages (40 s) and one kernel buffer, and no more.

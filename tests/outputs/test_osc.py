@@ -35,5 +35,5 @@ def test_a_bad_target_is_named(target):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "streamer.outputs.osc", None)
-    with pytest.raises(UserError, match=r"affect-streamer\[osc\]"):
+    with pytest.raises(UserError, match=r"script/setup osc"):
         open_osc("9000")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamer.crm.pool import SSRM
-from streamer.learned import mean_model
+from streamer.store.learned import mean_model
 
 
 def pupil(base, speaker, dimension="arousal", seed=0, spread=0.003, gain=1.0):

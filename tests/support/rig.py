@@ -5,13 +5,13 @@ import time
 from contextlib import ExitStack, closing
 
 from streamer.client import Client
-from streamer.control import Controller, ControlServer
+from streamer.live.control import Controller, ControlServer
+from streamer.live.worker import Worker
 from streamer.messages import Event, Reading
 from streamer.outputs.zeromq import Publisher
-from streamer.pool_file import load_pool
 from streamer.settings import load_settings
+from streamer.store.pool_file import load_pool
 from streamer.units import FRAME_S
-from streamer.worker import Worker
 from tests.support.daemon import FREE_PORT
 
 FREE_PORTS = {"network.bind": FREE_PORT, "network.control": FREE_PORT}

@@ -4,8 +4,8 @@ import multiprocessing
 import time
 from itertools import count
 
-from streamer.learned import Decision, Learned
-from streamer.store import Store
+from streamer.store.learned import Decision, Learned
+from streamer.store.state import Store
 from tests.support.learned import pupil
 
 KEPT = 30

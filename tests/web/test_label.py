@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 from websockets.sync.client import connect
 
 from streamer.corpus.manifest import read_manifest
-from streamer.pool_file import load_pool
+from streamer.store.pool_file import load_pool
 from tests.support.daemon import COMMAND
 from tests.support.speech import speech, voice, write_wav
 

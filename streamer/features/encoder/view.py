@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamer.errors import missing_extra
+from streamer.errors import UserError, missing_extra
 from streamer.features.encoder.process import EncoderProcess, moments, prepare
 from streamer.settings import Settings
 from streamer.units import FRAME_S, FRAME_SAMPLES, Floats, Samples, frames_in

@@ -6,7 +6,7 @@ from sklearn.preprocessing import StandardScaler
 
 from streamer.crm.ccc import EPSILON, pearson
 from streamer.learning.cooperative.survey import Survey
-from streamer.learning.training import MAX_GAIN
+from streamer.learning.members import MAX_GAIN
 from streamer.units import Floats
 
 PENALTIES = np.logspace(-2, 1.5, 15)

@@ -9,7 +9,7 @@ from scipy.signal import lfilter
 from streamer.crm.pool import Pool
 from streamer.features.statistics import TIME_CONSTANT_S
 from streamer.features.track import Track
-from streamer.learning.training import Rated
+from streamer.learning.rated import Rated
 from streamer.units import DIMENSIONS, FRAME_S, Floats, View
 
 

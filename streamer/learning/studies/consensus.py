@@ -16,13 +16,14 @@ from streamer.crm.scorer import Scorer
 from streamer.errors import UserError
 from streamer.features.track import Track
 from streamer.files import BUNDLED
-from streamer.learned import Decision
-from streamer.learning.learner import Learner
-from streamer.learning.ml_ssrm import Proposal, propose
-from streamer.learning.training import Rated, train_pool
+from streamer.learning.learner.life_cycle import Learner
+from streamer.learning.learner.ml_ssrm import Proposal, propose
+from streamer.learning.rated import Rated
+from streamer.learning.training import train_pool
 from streamer.parallel import Advance, in_parallel
 from streamer.pipeline import score
 from streamer.settings import Settings, load_settings
+from streamer.store.learned import Decision
 from streamer.units import DIMENSIONS, FRAME_S, Dimension, Floats, frames_in
 
 SKIP_S = 3  # of each recording, before scoring starts

@@ -66,7 +66,7 @@ def test_another_model_of_the_same_shape_is_refused(tmp_path, published):
 
 def test_missing_libraries_name_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(UserError, match=r"affect-streamer\[encoder\]"):
+    with pytest.raises(UserError, match=r"script/setup encoder"):
         start(tmp_path)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 import pytest
 
-from streamer.store import Store
+from streamer.store.state import Store
 from tests.support.speech import voice, write_wav
 from tests.support.waiting import wait_until
 

@@ -10,7 +10,7 @@ from typing import IO, NamedTuple
 
 from streamer.crm.pool import Pool
 from streamer.features.track import Heard
-from streamer.learned import Decision
+from streamer.store.learned import Decision
 
 
 class Batch(NamedTuple):

@@ -5,11 +5,11 @@ import pytest
 import zmq
 
 from streamer.client import Client, Control, StreamerError
-from streamer.control import ControlServer
 from streamer.errors import UserError
+from streamer.live.control import ControlServer
+from streamer.network.security import make_client_key
 from streamer.outputs import open_outputs
 from streamer.outputs.zeromq import Publisher
-from streamer.security import make_client_key
 from streamer.settings import load_settings
 from tests.support.rig import Rig
 from tests.support.waiting import wait_until

@@ -8,15 +8,15 @@ from functools import cache
 import psutil
 import pytest
 
-from streamer import learner_link
 from streamer.audio.file import in_blocks
 from streamer.features.frontend import Frame, FrontEnd
-from streamer.learned import Learned, grown
-from streamer.learner_link import LearnerLink
+from streamer.live import learner_link
+from streamer.live.learner_link import LearnerLink
+from streamer.live.worker import Worker
 from streamer.messages import Event
 from streamer.settings import load_settings
-from streamer.store import Store
-from streamer.worker import Worker
+from streamer.store.learned import Learned, grown
+from streamer.store.state import Store
 from tests.support.learned import pupil
 from tests.support.speech import voice
 from tests.support.waiting import wait_until

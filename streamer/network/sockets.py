@@ -7,8 +7,8 @@ from pathlib import Path
 
 import zmq
 
-from streamer import security
 from streamer.errors import UserError
+from streamer.network import security
 from streamer.settings import NetworkSettings
 
 LINGER_MS = 200  # for the last messages; a stalled peer delays the exit by no more

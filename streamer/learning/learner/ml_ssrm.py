@@ -8,12 +8,12 @@ from scipy.ndimage import gaussian_filter1d
 
 from streamer.crm.pool import SSRM, Pool
 from streamer.features.track import Track
-from streamer.learned import Decision, mean_model
+from streamer.learning.learner.reference import reference_of
 from streamer.learning.moments import agreement, moments_of, ridge
-from streamer.learning.reference import reference_of
 from streamer.learning.ssrm import train_ssrm
 from streamer.pipeline import score
 from streamer.settings import Settings
+from streamer.store.learned import Decision, mean_model
 from streamer.units import DIMENSIONS, FRAME_S, Bools, Dimension, Floats, Ints, frames_in
 
 # Before this, features rest on a syllable or two. Noise that fools the gate is seldom longer.

@@ -10,12 +10,12 @@ from streamer.corpus.turns import Turns
 from streamer.crm.pool import Pool
 from streamer.errors import UserError
 from streamer.features.track import Track
-from streamer.learned import Decision
-from streamer.learning.learner import Learner
+from streamer.learning.learner.life_cycle import Learner
 from streamer.parallel import Advance
 from streamer.pipeline import speech
 from streamer.progress import progress
 from streamer.settings import Settings
+from streamer.store.learned import Decision
 from streamer.units import frames_in
 
 

@@ -8,14 +8,14 @@ from msgspec import structs
 
 from streamer.crm.ccc import ccc
 from streamer.crm.pool import Pool
-from streamer.learned import BASE_WEIGHT, grown, mean_model
-from streamer.learning.learner import TOTAL_TOLERANCES, Learner
-from streamer.learning.ml_ssrm import propose, with_hindsight
+from streamer.learning.learner.life_cycle import TOTAL_TOLERANCES, Learner
+from streamer.learning.learner.ml_ssrm import propose, with_hindsight
+from streamer.learning.learner.red_ex import best_concordance
+from streamer.learning.learner.reference import reference_ccc, reference_of
 from streamer.learning.moments import agreement
-from streamer.learning.red_ex import best_concordance
-from streamer.learning.reference import reference_ccc, reference_of
 from streamer.pipeline import score
 from streamer.settings import EncoderSettings
+from streamer.store.learned import BASE_WEIGHT, grown, mean_model
 from tests.support.learned import pupil
 from tests.support.speech import rated
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from streamer.features.frontend import FrontEnd
+from streamer.live.worker import Worker
 from streamer.settings import load_settings
-from streamer.worker import Worker
 from tests.support.speech import silence, speech
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from streamer.crm.pool import Pool
-from streamer.learned import mean_model
 from streamer.learning.moments import agreement
+from streamer.store.learned import mean_model
 from streamer.units import DIMENSIONS, Dimension, Floats
 
 

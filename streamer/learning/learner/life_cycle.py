@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from streamer.crm.pool import SSRM, Pool
 from streamer.features.track import Track
-from streamer.learned import Decision, Outcome, Reason, grown
-from streamer.learning.ml_ssrm import Proposal, propose
-from streamer.learning.red_ex import best_concordance
-from streamer.learning.reference import reference_ccc
+from streamer.learning.learner.ml_ssrm import Proposal, propose
+from streamer.learning.learner.red_ex import best_concordance
+from streamer.learning.learner.reference import reference_ccc
 from streamer.settings import Settings
+from streamer.store.learned import Decision, Outcome, Reason, grown
 from streamer.units import FRAME_S, Dimension
 
 # All admitted models together may cost this many times the tolerance of one.

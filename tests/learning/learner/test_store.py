@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from streamer import store as store_module
 from streamer.errors import UserError
-from streamer.learned import Decision, Learned, grown
-from streamer.store import Store, current_pool
+from streamer.store import state as store_module
+from streamer.store.learned import Decision, Learned, grown
+from streamer.store.state import Store, current_pool
 from tests.support.learned import pupil
 from tests.support.store_writer import kill_while_writing
 

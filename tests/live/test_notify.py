@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from streamer import notify
+from streamer.live import notify
 from streamer.messages import Status
 from tests.support.waiting import PATIENCE_S
 
@@ -89,8 +89,8 @@ def test_a_flood_is_cut_short_and_counted_and_hides_no_other_line(monkeypatch):
 @pytest.mark.parametrize(("inode_offset", "expected"), [(0, "<4>a\n<4>b\n"), (1, "a\nb\n")])
 def test_lines_carry_a_priority_only_in_the_journal(tmp_path, inode_offset, expected):
     program = (
-        "import logging, streamer.notify; logging.basicConfig(format='%(message)s');"
-        "streamer.notify.log_for_journal(); logging.warning('a\\nb')"
+        "import logging, streamer.live.notify; logging.basicConfig(format='%(message)s');"
+        "streamer.live.notify.log_for_journal(); logging.warning('a\\nb')"
     )
     with (log := tmp_path / "log").open("w") as stream:
         identity = f"{log.stat().st_dev}:{log.stat().st_ino + inode_offset}"

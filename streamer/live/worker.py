@@ -15,10 +15,10 @@ from streamer import __version__
 from streamer.crm.pool import Pool
 from streamer.features.frontend import Frame
 from streamer.features.track import Heard
+from streamer.live.triggers import Triggers
 from streamer.messages import Estimate, Event, Message, Mode, Output, Reading, Status
 from streamer.pipeline import Pipeline
 from streamer.settings import Settings
-from streamer.triggers import Triggers
 from streamer.units import DIMENSIONS, FRAME_RATE, FRAME_S, frames_in
 
 log = logging.getLogger(__name__)

@@ -9,9 +9,9 @@ import zmq
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamer import control
 from streamer.client import Control
 from streamer.features.frontend import Frame
+from streamer.live import control
 from streamer.messages import Reading
 from tests.support.rig import Rig
 

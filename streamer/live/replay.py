@@ -13,8 +13,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from streamer import __version__
-from streamer.control import Controller, ControlServer
 from streamer.errors import UserError
+from streamer.live.control import Controller, ControlServer
 from streamer.messages import Event, Message, Output, Reading, Status
 from streamer.outputs import open_outputs
 from streamer.outputs.bids import Sent, read_recording

@@ -7,7 +7,7 @@ import pytest
 from streamer.errors import UserError
 from streamer.features import FEATURE_SETTINGS
 from streamer.files import STARTER_POOL
-from streamer.pool_file import load_pool, save_pool
+from streamer.store.pool_file import load_pool, save_pool
 
 
 def test_a_pool_survives_saving(starter, tmp_path):

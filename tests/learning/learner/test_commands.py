@@ -8,10 +8,10 @@ from scipy.stats import ttest_rel
 
 from streamer.corpus import cache
 from streamer.corpus.table import write_table
-from streamer.learned import Decision, Learned
 from streamer.learning.studies import consensus
-from streamer.pool_file import load_pool, save_pool
-from streamer.store import Store, current_pool
+from streamer.store.learned import Decision, Learned
+from streamer.store.pool_file import load_pool, save_pool
+from streamer.store.state import Store, current_pool
 from tests.support.learned import pupil
 from tests.support.speech import rated, silence, voice, write_wav
 
@@ -78,7 +78,7 @@ def test_mistakes_are_named_and_change_nothing(cli, pool, settings, base, starte
         assert name in pool("import", name, fails=True).stderr
     assert current_pool(settings).identity == starter.identity
     file = write_wav(tmp_path / "a.wav", silence(1))
-    assert "recordings" in cli("learn", file, "-o", file, fails=True).stderr
+    assert "something else" in cli("learn", file, "-o", file, fails=True).stderr
 
 
 def test_the_study_scores_each_speaker_before_learning_from_them(base, rules):

@@ -14,17 +14,17 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from streamer.features.track import Heard
-from streamer.learner_pipe import Batch, Report, send
+from streamer.live.learner_pipe import Batch, Report, send
+from streamer.live.worker import Worker
 from streamer.messages import Event, Message, Status
-from streamer.pool_file import load_pool
 from streamer.settings import Settings
+from streamer.store.pool_file import load_pool
 from streamer.units import DIMENSIONS, FRAME_S
-from streamer.worker import Worker
 
 log = logging.getLogger(__name__)
 
 # -P: a folder called `streamer` where the daemon was started is not ours.
-COMMAND = (sys.executable, "-P", "-m", "streamer.learning.learner_process")
+COMMAND = (sys.executable, "-P", "-m", "streamer.learning.learner.process")
 QUEUED_BATCHES = 120  # seconds of speech, while the learner trains or restarts
 # How long a reply may take. The learner has the lowest priority, on a device that may be slow.
 BUSY_S, STALLED_S, HUNG_S = 1, 30, 120

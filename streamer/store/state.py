@@ -15,9 +15,9 @@ from streamer.crm.pool import MAX_MEMBERS, SSRM, Pool
 from streamer.errors import UserError
 from streamer.features import FEATURE_SETTINGS
 from streamer.files import replacing
-from streamer.learned import Decision, Learned, grown
-from streamer.pool_file import load_pool
 from streamer.settings import Settings
+from streamer.store.learned import Decision, Learned, grown
+from streamer.store.pool_file import load_pool
 from streamer.units import DIMENSIONS
 
 FORMAT = 1

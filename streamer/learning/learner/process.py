@@ -9,10 +9,10 @@ from typing import IO
 
 from streamer.errors import UserError
 from streamer.features.track import Heard, Track
-from streamer.learned import Learned, grown
-from streamer.learner_pipe import Batch, Report, send
+from streamer.live.learner_pipe import Batch, Report, send
 from streamer.settings import Settings
-from streamer.store import Store
+from streamer.store.learned import Learned, grown
+from streamer.store.state import Store
 from streamer.units import FRAME_S, frames_in
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ class Session:
         if not self._speech:
             return
         # scikit-learn takes seconds and 100 MB, which a silent room never needs.
-        from streamer.learning.learner import Learner
+        from streamer.learning.learner.life_cycle import Learner
 
         track, self._speech = Track.of(self._speech, self._settings.views), []
         try:

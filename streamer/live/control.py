@@ -14,11 +14,11 @@ import msgspec
 import zmq
 
 from streamer.errors import UserError
+from streamer.live.pause_note import PauseNote
 from streamer.messages import Event, Output, Status
+from streamer.network.sockets import Listener
 from streamer.outputs.recorder import Recorder
-from streamer.pause_note import PauseNote
 from streamer.settings import Settings
-from streamer.sockets import Listener
 
 MAX_REQUEST_BYTES = 16 * 1024
 MAX_LABEL_LENGTH = 1000

@@ -1,0 +1,1 @@
+"""The learner: machine-labelled models, and whether they join the pool."""

@@ -1,0 +1,54 @@
+"""A speaker's speech with its ratings, and which of it training can use."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from streamer.crm.pool import Origin
+from streamer.features.track import Track
+from streamer.units import DIMENSIONS, FRAME_S, Dimension, Floats
+
+log = logging.getLogger(__name__)
+
+MIN_SPEECH_S = 10
+MIN_RATING_SD = 0.02
+MAX_ROWS = 2500  # of a speaker: features are smoothed over seconds, so neighbours add little
+
+
+@dataclass(frozen=True)
+class Rated:
+    speaker: str
+    track: Track
+    targets: Floats  # (frames, 2) along DIMENSIONS: NaN where unrated, already shifted by the lag
+    origin: Origin = "supervised"
+    lag_s: tuple[float, float] = (0.0, 0.0)
+    weight: float = field(default=1.0, kw_only=True)  # in the shared model
+
+
+def usable_for(dimension: Dimension, speakers: Sequence[Rated]) -> list[Rated]:
+    """Each speaker's frames that have this rating and every view. Logs who is left out, and why."""
+    column = DIMENSIONS.index(dimension)
+    if not any(np.isfinite(speaker.targets[:, column]).any() for speaker in speakers):
+        return []
+    usable = []
+    for speaker in speakers:
+        firsts = [features[:, 0] for features in speaker.track.features.values()]
+        rows = np.flatnonzero(np.isfinite(speaker.targets[:, column] + np.sum(firsts, axis=0)))
+        if problem := _problem(speaker.targets[rows, column]):
+            log.warning("Speaker %s is left out of %s: %s.", speaker.speaker, dimension, problem)
+        else:
+            rows = rows[:: len(rows) // MAX_ROWS + 1]
+            usable.append(
+                replace(speaker, track=speaker.track[rows], targets=speaker.targets[rows])
+            )
+    return usable
+
+
+def _problem(ratings: Floats) -> str | None:
+    if (seconds := len(ratings) * FRAME_S) < MIN_SPEECH_S:
+        return f"{seconds:.1f} s of rated speech, and {MIN_SPEECH_S} s are needed"
+    if ratings.std() < MIN_RATING_SD:
+        return f"flat ratings (SD {ratings.std():.3f}, and {MIN_RATING_SD} is needed)"
+    return None

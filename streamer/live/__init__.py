@@ -1,0 +1,1 @@
+"""The running stream, and what gives it orders or follows it."""

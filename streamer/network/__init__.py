@@ -1,0 +1,1 @@
+"""Listening sockets, and what may leave this device."""
