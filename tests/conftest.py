@@ -1,3 +1,4 @@
+import fcntl
 import os
 import shutil
 import subprocess
@@ -28,6 +29,20 @@ hypothesis.settings.load_profile("seeded")
 def private_state(tmp_path, monkeypatch):
     """No test touches the state folder of whoever runs it."""
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg-state"))
+
+
+@pytest.fixture(autouse=True)
+def share_the_machine(request, tmp_path_factory):
+    """A test marked `alone` must lose no live audio, so parallel tests stand back for it."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    alone = request.node.get_closest_marker("alone")
+    with (folder / "machine.lock").open("w") as machine:
+        with (folder / "queue.lock").open("w") as queue:  # so that nobody overtakes one who waits
+            fcntl.flock(queue, fcntl.LOCK_EX)
+            fcntl.flock(machine, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        yield
+        fcntl.flock(machine, fcntl.LOCK_UN)  # a forked child may still hold the file open
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ import pytest
 from tests.support.speech import silence, speech, write_wav
 
 
+@pytest.mark.alone
 def test_a_microphone_gives_values_in_speech_and_null_in_silence(daemon, microphone, tmp_path):
     running = daemon(environment=microphone.environment)
     running.until(lambda reading: reading["state"] == "silence")

@@ -1,5 +1,6 @@
 """A daemon whose own threads die or fall behind."""
 
+import shlex
 import sys
 import time
 
@@ -9,7 +10,7 @@ from tests.support import daemon as support
 from tests.support.speech import speech, write_wav
 from tests.support.waiting import PATIENCE_S
 
-SABOTEUR = """#!{python}
+SABOTEUR = """
 import itertools, pkgutil, time
 from streamer.cli import main
 owner, _, name = "{target}".rpartition(".")
@@ -30,9 +31,8 @@ def sabotage(tmp_path, monkeypatch):
 
     def prepare(target, call, fault):
         script = tmp_path / "sabotaged"
-        script.write_text(
-            SABOTEUR.format(python=sys.executable, target=target, call=call, fault=fault)
-        )
+        code = SABOTEUR.format(target=target, call=call, fault=fault)
+        script.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-c", code])} "$@"')
         script.chmod(0o755)
         monkeypatch.setattr(support, "COMMAND", str(script))
 

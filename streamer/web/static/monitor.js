@@ -54,6 +54,7 @@ let events = [];
 let summary = null;
 let paused = null; // as last ordered by anyone; readings lag behind it by the echo's tail
 let hold = null; // while the key is down: whether letting go resumes
+let endingHolds = 0; // those whose resume the daemon has not yet answered
 let recording = null;
 let clippedUntil = 0;
 let staleTimer;
@@ -230,15 +231,16 @@ async function order(request) {
 
 function beginHold() {
   if (hold || $("controls").disabled) return;
-  hold = { resumes: !paused }; // a pause that was there before the key stays after it
+  // A pause that was there before the key stays after it, unless the last hold is still ending it.
+  hold = { resumes: !paused || endingHolds > 0 };
   $("hold").ariaPressed = true;
   order({ cmd: "pause" });
 }
 
 function endHold() {
   if (hold?.resumes) {
-    paused = false; // now, for a key that comes down again before the daemon has answered
-    order({ cmd: "resume" });
+    endingHolds += 1;
+    order({ cmd: "resume" }).finally(() => (endingHolds -= 1));
   }
   hold = null;
   $("hold").ariaPressed = false;

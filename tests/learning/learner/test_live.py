@@ -26,6 +26,7 @@ def learner_is(state):
     return lambda status: status["parts"]["learner"]["state"] == state
 
 
+@pytest.mark.alone
 def test_a_model_is_admitted_and_votes_with_no_gap(
     daemon, microphone, cli, quick, tmp_path, starter
 ):
