@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from streamer.corpus.manifest import Row
 from streamer.crm.pool import Pool
 from streamer.errors import UserError
-from streamer.learning import training
+from streamer.learning import rated, training
 from streamer.learning.dataset import FROM_CATEGORIES, Speaker, load_speakers, uses_categories
 from streamer.learning.evaluation.exposure import Exposure, exposure
 from streamer.learning.evaluation.scores import Scored, score_speakers
@@ -76,7 +76,8 @@ def _pools_without(
         said.add(record.getMessage())
         return news
 
-    training.log.addFilter(is_news)
+    for logger in (rated.log, training.log):
+        logger.addFilter(is_news)
     try:
         pools = []
         for fold in range(folds):
@@ -92,7 +93,8 @@ def _pools_without(
             except UserError as error:
                 raise UserError(f"{without}: {error}") from None
     finally:
-        training.log.removeFilter(is_news)
+        for logger in (rated.log, training.log):
+            logger.removeFilter(is_news)
     return [pools[place % folds] for place in range(len(speakers))]
 
 
