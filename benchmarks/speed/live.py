@@ -76,21 +76,25 @@ def report_ages(title, ages):
 
 
 def cpu(speech, folder, seconds):
-    """The product and both floors run at the same time, so that noise hits them alike."""
+    """All but today's way run at the same time, so that the machine's noise hits them alike."""
+    room_tone = np.random.default_rng(0).normal(0, 20, SAMPLE_RATE * 10).astype(np.int16)
+    (folder / "quiet").mkdir()
     with hearing(speech, folder) as (daemon, microphone), ExitStack() as stack:
+        quiet = psutil.Process(
+            stack.enter_context(hearing(room_tone, folder / "quiet"))[0].process.pid
+        )
         floors = [
             stack.enter_context(rival(microphone.environment, "floor", *source))
             for source in ([], [folder / "playing.wav"])
         ]
+        before, began = cpu_s(quiet), time.monotonic()
         product, ages, megabytes, _ = watch(daemon, seconds)
+        silent = 1000 * (cpu_s(quiet) - before) / (time.monotonic() - began)
         floor, bare = (cost() for cost in floors)
         stack.close()
         with rival(microphone.environment, "today") as cost:
             time.sleep(seconds / 3)
             today = cost()
-    room_tone = np.random.default_rng(0).normal(0, 20, SAMPLE_RATE * 10).astype(np.int16)
-    with hearing(room_tone, folder) as (daemon, _):
-        silent = watch(daemon, seconds)[0]
     print(f"CPU in speech: {product:.1f} ms/s")
     print(f"  {product / floor:.2f} × the floor on the same microphone ({floor:.1f} ms/s)")
     print(f"  {product / bare:.2f} × the floor paced from memory, no PortAudio ({bare:.1f} ms/s)")

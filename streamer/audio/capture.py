@@ -56,7 +56,7 @@ class Capture:
             self.rate // FRAME_RATE,
             device.number,
             self._channels,
-            "float32",
+            "int16",
             latency=BUFFER_S,
             callback=self._receive,
         )
@@ -73,12 +73,12 @@ class Capture:
             position, seen_at, dated, overflowed, data = self._queue.get(timeout=patience_s)
         except Empty:
             return None
-        block = np.frombuffer(data, np.float32).reshape(-1, self._channels)
+        block = np.frombuffer(data, np.int16).reshape(-1, self._channels)
         dropped_s = (position - self._taken) / self.rate  # by us, so we know exactly how much
         self._taken = position + len(block)
         self._dropped_s += dropped_s
         missed_s = self._clock.observe(position / self.rate, seen_at, dated, overflowed)
-        audio = self._converter.push(block)
+        audio = self._converter.push_int16(block)
         unheard_s = self._dropped_s + self._converter.skipped_s
         t_mono = self._clock.origin + unheard_s + self._frames_out * FRAME_S
         self._frames_out += len(audio)

@@ -39,6 +39,12 @@ class Converter:
             mono, self.skipped_s, self._aligning = mono[skipped:], skipped / SAMPLE_RATE, False
         return self._cut(mono)
 
+    def push_int16(self, block: Samples) -> Samples:
+        """The same from a sound card, whose blocks are often whole frames as they come."""
+        if self._resampler or len(self._pending) or block.shape != (FRAME_SAMPLES, 1):
+            return self.push(block * np.float32(1 / 32768))
+        return block.reshape(1, FRAME_SAMPLES)
+
     def flush(self) -> Samples:
         """The whole frames that the resampler still holds back."""
         rest = np.empty(0, np.float32)

@@ -132,6 +132,8 @@ def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[obje
 
 
 def _cell(value: object) -> object:
+    if type(value) is int or (type(value) is float and value == value):  # by far the commonest
+        return value
     if isinstance(value, str | Path):
         text = str(value).replace("\r\n", "\n").replace("\r", "\n")
         return f"'{text}" if _ACTIVE.match(text) else text

@@ -192,7 +192,7 @@ def card(monkeypatch):
 
             def deliver(value=0.0):
                 clock.now += FRAME_S
-                data = np.full(samples, value, np.float32).tobytes()
+                data = np.full(samples, value * 32768, np.int16).tobytes()
                 callback(data, samples, times, SimpleNamespace(input_overflow=False))
 
             stream.start = deliver
