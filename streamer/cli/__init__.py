@@ -37,7 +37,9 @@ def main() -> None:
 
 
 def _application(first_argument: list[str]) -> typer.Typer:
-    application = typer.Typer(add_completion=False, rich_markup_mode=None)
+    application = typer.Typer(
+        add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
+    )
     application.callback()(_root)
     for name in [name for name in COMMANDS if name in first_argument] or COMMANDS:
         command = importlib.import_module(f"streamer.cli.{name}").command
