@@ -66,12 +66,11 @@ function fetchSound(name) {
 
 async function play() {
   const wanted = clip;
+  // It may have been fetched ahead while `label` was down.
+  if (!(await sounds.get(wanted)) && wanted === clip) sounds.set(wanted, fetchSound(wanted));
   const url = await sounds.get(wanted);
   if (wanted !== clip) return;
-  if (!url) {
-    sounds.set(clip, fetchSound(clip));
-    return tell("This clip cannot be played. Try again, or skip it.", true);
-  }
+  if (!url) return tell("This clip cannot be played. Try again, or skip it.", true);
   ui.audio.src = url;
   try {
     await ui.audio.play();
