@@ -6,9 +6,9 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from streamer.audio.devices import model
@@ -29,6 +29,7 @@ from streamer.units import FRAME_S
 
 log = logging.getLogger(__name__)
 
+SIGNAL_CHECK_S = 0.25
 STOP_S = 0.3  # for each thread; one that is stuck in a driver is left behind
 
 
@@ -62,7 +63,7 @@ def serve(
         capturing = _start("capture", lambda: _capture(source, settings, ring, worker, stop))
         working = _start("worker", lambda: _work(ring, worker, endings))
         gc.freeze()  # what start-up made lives for ever, so collections need not visit it
-        failure = endings.get()
+        failure = _first_of(endings)
         stop.set()
         ring.close()
         capturing.join(STOP_S)
@@ -71,6 +72,13 @@ def serve(
         if failure:
             raise failure
         worker.emit("stopped")
+
+
+def _first_of(endings: SimpleQueue[BaseException | None]) -> BaseException | None:
+    """Wakes now and then: a signal that lands on another thread does not interrupt this wait."""
+    while True:
+        with suppress(Empty):
+            return endings.get(timeout=SIGNAL_CHECK_S)
 
 
 def _attach(
