@@ -128,10 +128,10 @@ class Consensus:
         left_out = np.arange(models - fewest + 1)
         votes = np.arange(models)[:, None] >= left_out
         self._voters_mean = votes / (models - left_out)
-        self._objective = self._voters_mean - ~votes / np.maximum(left_out, 1)
-        self._objective[:, 0] = 0
+        objective = self._voters_mean - ~votes / np.maximum(left_out, 1)
+        objective[:, 0] = 0
         self._objective_and_gaps = np.hstack(
-            [self._objective, np.diff(np.eye(models), axis=1, prepend=0)[:, : len(left_out)]]
+            [objective, np.diff(np.eye(models), axis=1, prepend=0)[:, : len(left_out)]]
         )
         self._objective_and_gaps[:, len(left_out)] = 0
         self._candidates = len(left_out)

@@ -1,6 +1,7 @@
 """Tracks of many recordings: computed in parallel, and cached."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,23 +11,22 @@ from streamer.corpus.turns import Turns
 from streamer.features import FEATURE_SETTINGS
 from streamer.features.listener import Listener
 from streamer.features.track import Track
-from streamer.parallel import Advance, in_parallel
+from streamer.learning.caching import cached_or_analysed
+from streamer.parallel import Advance
 from streamer.pipeline import extract
 from streamer.settings import Settings
 
 
 def load_turns(turns: Sequence[Turns], settings: Settings) -> list[Track]:
-    state_dir = Path(settings.state_dir)
-    known = [cache.holds(state_dir, t.speaker, t.file, _recipe(t, settings)) for t in turns]
-    tracks = {i: _track(turns[i], settings, lambda _: None) for i in np.flatnonzero(known).tolist()}
-    if missing := [i for i, held in enumerate(known) if not held]:
-        Listener(settings).close()  # an encoder's weights are fetched once, not by every worker
-        calls = [(turns[i], settings) for i in missing]
-        seconds = sum(turns[i].seconds for i in missing)
-        computed = in_parallel(_track, calls, "Extracting features", seconds)
-        tracks |= zip(missing, computed, strict=True)
-    cache.trim(state_dir)
-    return [tracks[i] for i in range(len(turns))]
+    packed = cached_or_analysed(
+        turns,
+        [_recipe(one, settings) for one in turns],
+        partial(_analyse, settings),
+        Path(settings.state_dir),
+        "Extracting features",
+        prepare=lambda: Listener(settings).close(),  # fetches an encoder's weights for all workers
+    )
+    return [_unpacked(arrays, settings) for arrays in packed]
 
 
 def _recipe(turns: Turns, settings: Settings) -> object:
@@ -34,11 +34,11 @@ def _recipe(turns: Turns, settings: Settings) -> object:
     return features, turns.spans, settings.input.channel, settings.speech, settings.encoder
 
 
-def _track(turns: Turns, settings: Settings, advance: Advance) -> Track:
-    arrays = cache.cached(
-        *(Path(settings.state_dir), turns.speaker, turns.file, _recipe(turns, settings)),
-        compute=lambda: _packed(extract(turns.blocks(settings.input.channel, advance), settings)),
-    )
+def _analyse(settings: Settings, turns: Turns, advance: Advance) -> cache.Arrays:
+    return _packed(extract(turns.blocks(settings.input.channel, advance), settings))
+
+
+def _unpacked(arrays: cache.Arrays, settings: Settings) -> Track:
     features = {view: arrays[view][arrays[f"{view}_rows"]] for view in settings.views}
     return Track(arrays["seq"], arrays["fresh"], arrays["level_db"], features)
 

@@ -19,14 +19,9 @@ log = logging.getLogger(__name__)
 BLENDS = np.linspace(0, 1, 21)
 
 
-def train_pool(
-    speakers: Sequence[Rated],
-    settings: Settings,
-    base: Pool | None = None,
-    most_members: int = MAX_MEMBERS,
-) -> Pool:
+def train_pool(speakers: Sequence[Rated], settings: Settings, base: Pool | None = None) -> Pool:
     """One SSRM for each usable speaker, dimension and view; with `base`, beside its members."""
-    return train_and_test(speakers, settings, base, most_members)[0]
+    return train_and_test(speakers, settings, base, MAX_MEMBERS)[0]
 
 
 def train_and_test(

@@ -18,7 +18,7 @@ from streamer.errors import UserError
 from streamer.features import FEATURE_SETTINGS
 from streamer.features.functionals import FeatureSet, mfcc_columns, span_functionals
 from streamer.features.listener import Listener
-from streamer.learning.cooperative.caching import analyse_each
+from streamer.learning.caching import analyse_each
 from streamer.learning.cooperative.utterances import utterances
 from streamer.parallel import Advance
 from streamer.pipeline import extract

@@ -13,7 +13,7 @@ from streamer.corpus.manifest import Row
 from streamer.corpus.turns import Turns, turns_of
 from streamer.errors import UserError
 from streamer.features.functionals import FeatureSet, span_functionals
-from streamer.learning.cooperative.caching import analyse_each
+from streamer.learning.caching import analyse_each
 from streamer.parallel import Advance
 from streamer.settings import Settings
 from streamer.units import Dimension, Floats
