@@ -25,7 +25,7 @@ class Batch(NamedTuple):
 
     speech: Sequence[tuple[str, Heard]] = ()  # each frame with its owner
     visit: int = 0  # counts new speakers. Another number than before ends all sequences first.
-    unwanted: frozenset[str] = frozenset()  # people whose gathered speech is then dropped
+    unwanted: frozenset[str] = frozenset()  # people whose speech so far is dropped
 
 
 class Report(NamedTuple):
@@ -53,24 +53,26 @@ class Gatherer:
     def hear(self, batch: Batch) -> Report:
         """Decisions and models are told once."""
         sequences, longest = self._sequences, frames_in(self._settings.learner.max_speech_s)
+        for owner in batch.unwanted:
+            sequences.pop(owner, None)
         if batch.visit != self._visit:
             self._visit = batch.visit
             for owner in list(sequences):
                 self._learn(owner)
         for owner, heard in batch.speech:
             self._last_owner = owner
+            if owner in batch.unwanted:
+                continue
             sequences.setdefault(owner, []).append(heard)
             if len(sequences[owner]) >= longest:
                 self._learn(owner)
             elif sum(map(len, sequences.values())) >= HELD_SEQUENCES * longest:
                 self._learn(max(sequences, key=self._seconds))
-        for owner in batch.unwanted:
-            sequences.pop(owner, None)
         news, self._news = self._news, self._news._replace(decisions=(), admitted=None)
         return news._replace(gathered_s=round(self._seconds(self._last_owner), 2))
 
     def finish(self) -> None:
-        """Nobody listens any more, so the log is told."""
+        """Learns what is long enough for a model. Nobody listens any more, so the log is told."""
         for owner in list(self._sequences):
             if self._seconds(owner) >= self._settings.learner.min_speech_s:
                 self._learn(owner)

@@ -153,6 +153,15 @@ def test_many_people_take_no_more_memory_than_two(heard, starter, rules):
     assert ended[0] == ("a", 6) and 40 - sum(seconds for _, seconds in ended) < 24
 
 
+def test_the_last_words_of_the_forgotten_complete_no_sequence(heard, starter, rules):
+    settings = rules(min_speech_s=5, max_speech_s=10)
+    gatherer = Gatherer(Store(settings.state_dir, starter), settings)
+    speech = alternating(heard, ["Ann", "Ben"])
+    gatherer.hear(Batch(speech[:-100]))
+    report = gatherer.hear(Batch(speech[-100:], unwanted=frozenset({"Ann"})))
+    assert sequences(report) == [("Ben", 10)]
+
+
 def test_a_stop_loses_nobodys_speech_but_that_of_the_forgotten(start, heard, settings, starter):
     bench = start()
     process = psutil.Process(bench.until(state="listening")["pid"])
