@@ -19,6 +19,7 @@ from streamer.pipeline import score
 from streamer.settings import Settings
 from streamer.store.learned import Decision, Outcome, Reason, mean_model
 from streamer.training.moments import agreement, moments_of, ridge
+from streamer.training.ssrm import train_ssrm
 from streamer.units import DIMENSIONS, FRAME_S, Bools, Dimension, Floats, Ints, frames_in
 
 # Before this, features rest on a syllable or two. Noise that fools the gate is seldom longer.
@@ -125,8 +126,6 @@ def _train(
         space, rows = teacher.spaces[view], rows[::STRIDE]
         z = space.standardise(features[rows])
         if literal:
-            from streamer.training.ssrm import train_ssrm  # only this needs scikit-learn
-
             training = replace(settings.training, select_features=True)
             weights, bias, own = train_ssrm(z, target[rows], training)
         else:

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from streamer.corpus.ratings import Trace
-from streamer.training.selection import unit_columns
+from streamer.training.ssrm import unit_columns
 from streamer.units import FRAME_S, Floats
 
 MIN_OVERLAP_FRAMES = 25

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamer.features.statistics import TIME_CONSTANT_S
 from streamer.features.track import Track
-from streamer.training.selection import parts, unit_columns
+from streamer.training.ssrm import parts, unit_columns
 from streamer.units import FRAME_S, Floats, Ints, frames_in
 
 MAX_LAG = frames_in(9.6)  # as in the AVEC 2018 baseline

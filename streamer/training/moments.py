@@ -41,8 +41,7 @@ def agreement(model: Floats, moments: Floats) -> Agreement:
     return Agreement(*map(float, (mean_x, mean_y, var_x, moments[-1, -1] - mean_y**2, covariance)))
 
 
-def ridge(moments: Floats, penalty: float, prior: Floats | float = 0.0) -> Floats:
-    """Weights, then the bias, that minimise mean squared error + penalty × |weights − prior|²."""
+def ridge(moments: Floats, penalty: float) -> Floats:
+    """Weights, then the bias, that minimise mean squared error + penalty × |weights|²."""
     penalties = np.append(np.full(len(moments) - 2, penalty), 0)
-    pulled = moments[:-1, -1] + penalties * prior
-    return np.linalg.solve(moments[:-1, :-1] + np.diag(penalties), pulled)
+    return np.linalg.solve(moments[:-1, :-1] + np.diag(penalties), moments[:-1, -1])

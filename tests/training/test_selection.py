@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from streamer.training.selection import cfs, parts, select_features
+from streamer.training.ssrm import cfs, parts, select_features
 
 
 def noise(*shape, seed=0):

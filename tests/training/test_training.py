@@ -13,7 +13,7 @@ from streamer.settings import PAPER, TrainingSettings, load_settings
 from streamer.store.pool_file import load_pool
 from streamer.training.moments import agreement, moments_of
 from streamer.training.shared_model import Evidence, total_of
-from streamer.training.ssrm import train_ssrm
+from streamer.training.ssrm import pls, train_ssrm
 from streamer.training.training import pools_without, train_pool
 from tests.support.speech import rated
 
@@ -34,6 +34,23 @@ def test_an_ssrm_is_scikit_learns_pls_of_the_size_that_tests_best():
     assert details["components"] >= 3
     reference = PLSRegression(details["components"], scale=False).fit(z, target)
     np.testing.assert_allclose(z @ weights + bias, reference.predict(z), atol=1e-8)
+
+
+def test_pls_of_every_size_is_scikit_learns():
+    z, target = rated(0).track.features[LLDS][:300].astype(float), rated(0).targets[:300, 0]
+    z = (z - z.mean(axis=0) / 2) / (z.std(axis=0) + 1e-4)
+    weights, biases = pls(z, target, 6)
+    for size, values in enumerate((z @ weights + biases).T, 1):
+        reference = PLSRegression(size, scale=False).fit(z, target)
+        np.testing.assert_allclose(values, reference.predict(z), atol=1e-8)
+
+
+def test_pls_stops_where_nothing_is_left_to_explain():
+    line = np.linspace(0, 1, 100)
+    twins, steady = np.column_stack([line, line]), np.full(100, 0.3)
+    assert pls(twins, 4 * line + 1, 2) == (pytest.approx(2), pytest.approx(1))
+    assert pls(twins, steady, 2) == (pytest.approx(0), pytest.approx(0.3))
+    assert pls(steady[:, None], line, 1) == (pytest.approx(0), pytest.approx(0.5))
 
 
 def test_moments_give_the_ccc_of_the_data_that_they_replace():
