@@ -7,6 +7,10 @@ are leads to a breathing exercise.
     python psychopy_closed_loop.py PARTICIPANT [ADDRESS]
 
 For a yoked control, run the same script against `affect-streamer replay NAME --on-marker start`.
+
+In Builder's Code component, make the client under Begin Experiment, with `clock=core.getTime`, and
+`close()` it under End Experiment. Call `trial = voice.trial(...)` under Begin Routine, `latest()`
+under Each Frame, and `trial.end()` under End Routine.
 """
 
 import math
