@@ -30,6 +30,8 @@ class Triggers:
         return [trigger.settings for trigger in self._triggers.values()]
 
     def update(self, estimate: Estimate) -> list[Crossing]:
+        if not self._triggers:
+            return []
         return self._note([trigger.update(estimate) for trigger in self._triggers.values()])
 
     def reset(self) -> list[Crossing]:

@@ -1,8 +1,8 @@
 """A recording's files, in the format of store/recording.py. Each flush leaves them valid."""
 
 import csv
-import io
 import json
+import math
 import os
 import re
 import time
@@ -10,9 +10,10 @@ import unicodedata
 import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import count
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -40,8 +41,11 @@ from streamer.units import FRAME_RATE, FRAME_S, frames_in
 MAX_UNWRITTEN_ROWS = 5000
 MAX_FIELD_COLUMNS = 64  # further fields are only in `details`
 FULL_ROW_EVERY = frames_in(30)  # among short rows, so that the clocks cannot drift
+SECOND_HAND_EVERY = frames_in(5)  # for rows that tell nothing that the first subject's do not
 LOCK_WAIT_S = 0.5  # whoever asks for a recording's state holds its lock for a moment
 EVENTS_SIDECAR = "_events.json"
+_NEEDS_QUOTES = re.compile(r'["\t\r\n]')
+_SOUNDLESS = ("seq", "time", *CLOCKS, "pool", "instrument")
 README = """\
 How aroused and how pleasant a voice sounded, 25 times a second, as estimated by Affect Streamer.
 That is perceived vocal expression, and neither a feeling nor a diagnosis. There is no audio here.
@@ -137,6 +141,37 @@ class DataSet:
         _write_json(self.folder / recording.DESCRIPTION, description)
 
 
+class Row(NamedTuple):
+    """A frame as a line of a physio file. It is made once, however many subjects get it."""
+
+    reading: Reading
+    state: str
+    triggers: tuple[str, ...] | None
+    line: str
+
+    @classmethod
+    def of(cls, t_sent: float, reading: Reading, state: str | None = None) -> "Row":
+        """With a `state` in place of its own, nothing of its sound is kept."""
+        cells = msgspec.structs.asdict(reading) | {"t_sent": t_sent}
+        if state:
+            cells = {name: cells[name] for name in _SOUNDLESS}
+            cells |= {"state": state, "held": 0, "clipped": 0}
+        else:
+            cells["triggers"] = reading.triggers or None
+            cells["person"] = _as_text(reading.person or "")
+        return cls(reading, cells["state"], cells.get("triggers"), _physio_line(cells))
+
+    def repeats(self, earlier: "Row") -> bool:
+        """Whether a short row can stand for it."""
+        now, then = self.reading, earlier.reading
+        return (
+            self.state not in SPEAKING
+            and now.seq < then.seq + FULL_ROW_EVERY
+            and (self.state, self.triggers) == (earlier.state, earlier.triggers)
+            and (now.pool, now.instrument) == (then.pool, then.instrument)
+        )
+
+
 class SubjectFiles:
     """One subject's physio and events files, from the reading `first` on."""
 
@@ -150,12 +185,13 @@ class SubjectFiles:
     ) -> None:
         self._data = data
         self._first = self._latest = first
-        self._full: dict[str, Any] = {"seq": -FULL_ROW_EVERY}  # the latest row that is not short
-        self._rows: list[list[Any]] = []
-        self._is_news = False  # short rows alone are not worth a write
+        self._full: Row | None = None  # the latest row that is not short
+        self._lines: list[str] = []
+        self._due = math.inf  # the frame at which they are worth a write
+        self._patience = 0 if first.seq == stretch else SECOND_HAND_EVERY
         self._events: list[dict[str, Any]] = []
         self._event_columns = dict(EVENT_COLUMNS)
-        self._compressor = zlib.compressobj(wbits=31)
+        self._compressor = zlib.compressobj(wbits=16 + 13, memLevel=6)  # gzip, in 64 of 256 kB
         self._physio_bytes = 0
         self._sidecar = Sidecar(
             format_version=recording.FORMAT_VERSION,
@@ -194,21 +230,20 @@ class SubjectFiles:
             self._sidecar.views = views
             self._describe()
 
-    def add_reading(self, t_sent: float, reading: Reading, state: str | None = None) -> None:
-        """With a `state` in place of its own, nothing of its sound is kept."""
+    def add_row(self, row: Row) -> None:
+        reading = row.reading
         # A physio file is regularly sampled, so a lost frame has its row too.
         for seq in range(self._latest.seq + 1, reading.seq):
             seconds = reading.time - (reading.seq - seq) * FRAME_S
-            self._add_row({"seq": seq, "time": round(seconds, 6)})
+            self._add_line(_physio_line({"seq": seq, "time": round(seconds, 6)}))
+            self._full = None
         self._latest = reading
-        cells = msgspec.structs.asdict(reading) | {"t_sent": t_sent}
-        if state:
-            kept = ("seq", "time", *CLOCKS, "pool", "instrument")
-            cells = {name: cells[name] for name in kept} | {"state": state, "held": 0, "clipped": 0}
+        if self._data.course.daily and self._full and row.repeats(self._full):
+            self._add_line(_short_line(row.state))
         else:
-            cells["triggers"] = reading.triggers or None
-            cells["person"] = _as_text(reading.person or "")
-        self._add_row({"state": cells["state"]} if self._can_be_short(cells) else cells)
+            self._add_line(row.line)
+            self._full = row
+            self._due = min(self._due, reading.seq + (row.state not in SPEAKING) * self._patience)
 
     def add_event(self, t_sent: float, event: Event) -> None:
         # Counted from the nearest reading, since the sound card drifts against the system.
@@ -229,41 +264,27 @@ class SubjectFiles:
         self._events.append(cells)
 
     def flush(self, final: bool = False) -> None:
-        if self._rows and (self._is_news or self._events or final):
-            self._flush_rows()
+        if self._lines and (self._due <= self._latest.seq or self._events or final):
+            self._flush_lines()
         if self._events:
             self._add_event_columns()
             rows = _tsv(map(cells.get, self._event_columns) for cells in self._events)
             _commit(Path(self._stem + EVENTS), rows)
             self._events = []
 
-    def _can_be_short(self, cells: dict[str, Any]) -> bool:
-        """In a daily recording, a row without speech that says nothing new has only its state."""
-        return (
-            self._data.course.daily
-            and cells["state"] not in SPEAKING
-            and cells["seq"] < self._full["seq"] + FULL_ROW_EVERY
-            and all(
-                cells.get(name) == self._full.get(name)
-                for name in ("state", "pool", "instrument", "triggers")
-            )
-        )
+    def _add_line(self, line: str) -> None:
+        if len(self._lines) == MAX_UNWRITTEN_ROWS:  # a suspended device loses hours
+            self._flush_lines()
+        self._lines.append(line)
 
-    def _add_row(self, cells: dict[str, Any]) -> None:
-        self._rows.append([cells.get(name) for name in PHYSIO_COLUMNS])
-        if "seq" in cells:
-            self._full, self._is_news = cells, True
-        if len(self._rows) > MAX_UNWRITTEN_ROWS:  # a suspended device loses hours
-            self._flush_rows()
-
-    def _flush_rows(self) -> None:
-        data = self._compressor.compress(_tsv(self._rows))
+    def _flush_lines(self) -> None:
+        data = self._compressor.compress("".join(self._lines).encode())
         data += self._compressor.flush(zlib.Z_SYNC_FLUSH)
         # End the gzip stream each time, and write over that ending the next time.
         ending = self._compressor.copy().flush()
         _commit(Path(self._stem + PHYSIO), data + ending, at=self._physio_bytes)
         self._physio_bytes += len(data)
-        self._rows, self._is_news = [], False
+        self._lines, self._due = [], math.inf
 
     def _add_event_columns(self) -> None:
         """The user's fields become columns as they first occur."""
@@ -310,21 +331,39 @@ def _described(columns: dict[str, str]) -> dict[str, Any]:
     }
 
 
+@lru_cache(maxsize=32)  # for people's names
 def _as_text(text: str) -> str | None:
     """One line that no spreadsheet takes for a formula."""
     return guarded(printable(text)) or None
 
 
-def _cell(value: Any) -> Any:
-    if isinstance(value, dict | tuple):
-        return json.dumps(value)  # in ASCII, so that nothing in it passes for the end of a line
-    return MISSING if value is None else int(value) if isinstance(value, bool) else value
+def _cell(value: object) -> str:
+    if value is None:
+        return MISSING
+    if type(value) is float or type(value) is int:  # by far the commonest, and no bool
+        return str(value)
+    if isinstance(value, bool):
+        return str(int(value))
+    # JSON in ASCII, so that nothing in it passes for the end of a line.
+    text = value if isinstance(value, str) else json.dumps(value)
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
-def _tsv(rows: Iterable[Iterable[Any]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(map(_cell, row) for row in rows)
-    return text.getvalue().encode()
+def _line(values: Iterable[object]) -> str:
+    return "\t".join(map(_cell, values)) + "\n"
+
+
+def _tsv(rows: Iterable[Iterable[object]]) -> bytes:
+    return "".join(map(_line, rows)).encode()
+
+
+def _physio_line(cells: dict[str, Any]) -> str:
+    return _line(map(cells.get, PHYSIO_COLUMNS))
+
+
+@lru_cache
+def _short_line(state: str) -> str:
+    return _physio_line({"state": state})
 
 
 def _commit(path: Path, data: bytes, at: int | None = None) -> None:

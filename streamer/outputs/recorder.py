@@ -17,11 +17,12 @@ from streamer import events
 from streamer.errors import UserError
 from streamer.messages import Event, Message, Reading, RecordingStatus, Status
 from streamer.outputs.bids import DataSet
-from streamer.outputs.subjects import Hindsight, Subjects
+from streamer.outputs.hindsight import Hindsight, Stamped
+from streamer.outputs.subjects import Subjects
 from streamer.settings import Settings
-from streamer.store.recording import Sent, list_recordings, read_course, recordings_folder
+from streamer.store.recording import list_recordings, read_course, recordings_folder
 
-FLUSH_EVERY_S = 0.5
+FLUSH_EVERY_S = 0.9  # as seldom as can be, if a crash is to lose under a second
 BACKLOG = 16_000  # messages: ten minutes of a stalled disk
 STOP_WAIT_S, EXIT_WAIT_S = 1.0, 5.0  # for the disk; other commands wait behind a stop
 RETRY_S = 60.0  # after which a daily recording that has failed begins again
@@ -45,8 +46,8 @@ class Recorder:
         self._day: date | None = None
         self._ended: deque[_Take] = deque(maxlen=4)  # they may still be writing
         # What a recording that begins now must know: the baselines, and whose turn it is.
-        self._status: Sent[Message] | None = None
-        self._turn: Sent[Message] | None = None
+        self._status: Stamped | None = None
+        self._turn: Stamped | None = None
 
     def start(self, name: str) -> Path:
         if self._requested and not self._requested.error:
@@ -89,16 +90,16 @@ class Recorder:
         )
 
     def send(self, message: Message) -> None:
-        sent = Sent(round(time.perf_counter(), 6), message)
-        if isinstance(message, Status):
+        sent = time.perf_counter(), message
+        if isinstance(message, Reading):
+            if self._settings.recording.enabled and message.mode in ("live", "file"):
+                self._record_daily(message)
+        elif isinstance(message, Status):
             self._status = sent
-        elif isinstance(message, Event):
-            if message.kind == events.Turn.kind:
-                self._turn = sent
-            elif message.kind == events.NewSpeaker.kind:
-                self._status = self._turn = None
-        elif self._settings.recording.enabled and message.mode in ("live", "file"):
-            self._record_daily(message)
+        elif message.kind == events.Turn.kind:
+            self._turn = sent
+        elif message.kind == events.NewSpeaker.kind:
+            self._status = self._turn = None
         for take in (self._requested, self._daily):
             if take:
                 take.put(sent)
@@ -146,13 +147,13 @@ class _Take:
         self._open_data = open_data
         self._hindsight = hindsight
         self._emit = emit
-        self._queue: deque[Sent[Message]] = deque()
+        self._queue: deque[Stamped] = deque()
         self._cut_by: str | None = None
         self._ending = threading.Event()
         self._thread = threading.Thread(target=self._run, name="recorder", daemon=True)
         self._thread.start()
 
-    def put(self, sent: Sent[Message]) -> None:
+    def put(self, sent: Stamped) -> None:
         if self.error:
             return
         if len(self._queue) < BACKLOG:
@@ -195,7 +196,7 @@ class _Take:
             for _ in range(len(self._queue)):
                 self._hindsight.add(self._queue.popleft())
             for t_sent, message in self._hindsight.take(final):
-                subjects.add(t_sent, message)
+                subjects.add(round(t_sent, 6), message)
             subjects.flush(final)
 
 

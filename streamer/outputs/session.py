@@ -3,7 +3,6 @@
 It is kept in the daemon, so that a page that is opened late shows the same as any other.
 """
 
-import copy
 import math
 import zlib
 from bisect import bisect_left
@@ -17,17 +16,18 @@ import msgspec
 from msgspec.structs import astuple, replace
 
 from streamer import events
-from streamer.messages import SPEAKING, Event, Reading, State, Status, change_from
-from streamer.reports.summary import SpeechSummary
+from streamer.messages import Event, Reading, State, Status
+from streamer.outputs.hindsight import HINDSIGHT, agrees, attributed, with_changes
+from streamer.reports.summary import VALUES, SpeechSummary
 from streamer.units import FRAME_S, frames_in
 
-RECENT_S = 60  # every frame is kept for this long, and a turn can still change whose it is
+RECENT_S = 60  # every frame is kept for this long
 SESSION_S = 4 * 3600
 CHUNK_S = 10  # older frames are put away this many seconds at a time,
 OLD_STEP_S = 0.2  # as means over this long
-MAX_POINTS = frames_in(RECENT_S)  # in one trace, however long a time it covers
+RECENT_FRAMES, CHUNK_FRAMES = frames_in(RECENT_S), frames_in(CHUNK_S)
+MAX_POINTS = RECENT_FRAMES  # in one trace, however long a time it covers
 EVENT_BYTES = 128 * 1024  # for each kind, so that no kind crowds out another: about 600 events
-VALUES = ("arousal", "valence", "arousal_change", "valence_change")
 
 
 class TracePoint(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -93,18 +93,24 @@ class _Known(NamedTuple):
 class _Tally:
     """The summaries of one speaker id. A person's starts at their enrolment, as changes do."""
 
-    def __init__(self, speaker: str) -> None:
-        self.speaker = speaker
+    def __init__(self, counted: int) -> None:
+        self.counted = counted  # of the recent readings
         self.everyone = SpeechSummary()
         self.people: defaultdict[str, SpeechSummary] = defaultdict(SpeechSummary)
         self.enrolled_at: dict[str, int] = {}
 
-    def add(self, readings: Iterable[Reading]) -> None:
-        for reading in readings:
-            if reading.speaker == self.speaker:
-                self.everyone.add(reading)
-                if reading.person and reading.seq > self.enrolled_at.get(reading.person, -1):
-                    self.people[reading.person].add(reading)
+    def count(self, recent: list[Reading], stop: int) -> None:
+        for reading in recent[self.counted : stop]:
+            self.everyone.add(reading)
+            if reading.person and reading.seq > self.enrolled_at.get(reading.person, -1):
+                self.people[reading.person].add(reading)
+        self.counted = stop
+
+    def copy(self) -> "_Tally":
+        twin = _Tally(self.counted)
+        twin.everyone, twin.enrolled_at = self.everyone.copy(), self.enrolled_at
+        twin.people.update((name, summary.copy()) for name, summary in self.people.items())
+        return twin
 
 
 class SessionMemory:
@@ -116,24 +122,23 @@ class SessionMemory:
         self._events: defaultdict[str, deque[tuple[int, bytes]]] = defaultdict(deque)
         self._event_bytes: Counter[str] = Counter()
         self._people: dict[str, _Known] = {}
+        self._heard: set[str] = set()  # under this speaker id
         self._turn: events.Turn | None = None
-        self._began = 0.0
-        # The first holds what has left `_recent`. A turn makes the second anew from it.
-        self._settled, self._tally = _Tally(""), _Tally("")
+        self._speaker, self._began = "", 0.0
+        self._settled = _Tally(0)  # of what no turn can change any more
+        self._tally: _Tally | None = None  # of everything; made from that when it is asked for
 
     def add_reading(self, reading: Reading) -> Revision | None:
-        if reading.speaker != self._tally.speaker:
-            self._settled, self._tally = _Tally(reading.speaker), _Tally(reading.speaker)
-            self._began = reading.t_mono
-        if len(self._recent) >= frames_in(RECENT_S + CHUNK_S):
-            self._put_away(frames_in(CHUNK_S))
-        # Who goes on after a doubt or a silence starts no new turn, so no event settles that.
-        goes_on = self._recent and self._in_turn(reading) and not self._in_turn(self._recent[-1])
-        self._recent.append(reading)
-        self._tally.add([reading])
-        if reading.person and reading.person not in self._people:
-            self._know(reading.person)
-        return self._recount(self._apply_turn()) if goes_on else None
+        """Most readings are only appended. They are counted later, many at once."""
+        recent, changed = self._recent, []
+        recent.append(reading)
+        if len(recent) == 1 or _look(reading) != _look(recent[-2]):
+            changed += self._note_change(reading)
+        if len(recent) >= self._settled.counted + HINDSIGHT + CHUNK_FRAMES:
+            changed += self._settle()
+        if len(recent) >= RECENT_FRAMES + CHUNK_FRAMES:
+            self._put_away()
+        return self._revision(changed) if changed else None
 
     def add_event(self, event: Event) -> Revision | None:
         kept = self._events[event.kind]
@@ -145,13 +150,13 @@ class SessionMemory:
         if baseline := event.read(events.Baseline):
             self._enrol(baseline.person, baseline.arousal, baseline.valence)
         elif enrolled := event.read(events.Enrolled):
-            for tally in (self._settled, self._tally):
-                tally.people.pop(enrolled.name, None)
-                tally.enrolled_at[enrolled.name] = event.seq
+            self._settled.people.pop(enrolled.name, None)
+            self._settled.enrolled_at[enrolled.name] = event.seq
+            self._tally = None
         elif turn := event.read(events.Turn):
             changed = self._apply_turn(before=turn.since)
             self._turn = turn
-            return self._recount(changed + self._apply_turn())
+            return self._revision(changed + self._apply_turn())
         elif event.read(events.NewSpeaker):
             self._turn = None
         elif forgotten := event.read(events.PersonForgotten):
@@ -162,19 +167,20 @@ class SessionMemory:
 
     def add_status(self, status: Status) -> None:
         enrolled = status.parts.people.enrolled if status.parts.people else ()
-        present = {person.name for person in enrolled} | self._tally.people.keys()
+        present = {person.name for person in enrolled} | self._heard
         self._people = {name: known for name, known in self._people.items() if name in present}
         for person in enrolled:
             self._enrol(person.name, person.arousal, person.valence)
 
     def summary(self) -> SpeakerSummary:
-        tally = self._tally
+        tally = self._tally = self._tally or self._settled.copy()
+        tally.count(self._recent, len(self._recent))
         people = [
             PersonSpoken(*_spoken(tally.people.get(name, SpeechSummary())), name, known.colour)
             for name, known in self._people.items()
         ]
         elapsed_s = self._recent[-1].t_mono - self._began if self._recent else 0.0
-        return SpeakerSummary(*_spoken(tally.everyone), tally.speaker, elapsed_s, people)
+        return SpeakerSummary(*_spoken(tally.everyone), self._speaker, elapsed_s, people)
 
     def all_events(self) -> list[msgspec.Raw]:
         kept = chain.from_iterable(map(list, list(self._events.values())))
@@ -200,13 +206,32 @@ class SessionMemory:
         shown = list(inside if step_s == FRAME_S else _averaged(inside, step_s))
         return shown, max(step_s, OLD_STEP_S) if old else step_s
 
-    def _put_away(self, frames: int) -> None:
-        self._recount(self._apply_turn(before=self._recent[frames].seq))
-        leaving = self._recent[:frames]
-        self._settled.add(leaving)
+    def _note_change(self, reading: Reading) -> list[Reading]:
+        if reading.speaker != self._speaker:
+            self._speaker, self._began = reading.speaker, reading.t_mono
+            self._settled, self._tally = _Tally(len(self._recent) - 1), None
+            self._heard.clear()
+        if reading.person:
+            self._know(reading.person)
+            self._heard.add(reading.person)
+        # Who goes on after a doubt or a silence starts no new turn, so no event settles that.
+        turn = self._turn
+        goes_on = turn and (turn.person or turn.left_out) and agrees(reading, turn)
+        return self._apply_turn() if goes_on else []
+
+    def _settle(self) -> list[Reading]:
+        stop = len(self._recent) - HINDSIGHT
+        changed = self._apply_turn(before=self._recent[stop].seq)
+        self._settled.count(self._recent, stop)
+        return changed
+
+    def _put_away(self) -> None:
+        leaving = self._recent[:CHUNK_FRAMES]
         packed = _pack(_averaged(map(_point, leaving), OLD_STEP_S))
         self._chunks.append(_Chunk(leaving[0].t_mono, leaving[-1].t_mono, packed))
-        del self._recent[:frames]
+        del self._recent[:CHUNK_FRAMES]
+        self._settled.counted -= CHUNK_FRAMES
+        self._tally = None
 
     def _know(self, name: str) -> _Known:
         taken = {known.colour for known in self._people.values()}
@@ -215,54 +240,39 @@ class SessionMemory:
     def _enrol(self, name: str, arousal: float | None, valence: float | None) -> None:
         self._people[name] = _Known(self._know(name).colour, arousal, valence, enrolled=True)
 
-    def _in_turn(self, reading: Reading) -> bool:
-        if self._turn and self._turn.left_out:
-            return reading.state == "ignored"
-        return bool(self._turn and reading.person and reading.person == self._turn.person)
-
     def _apply_turn(self, before: float = math.inf) -> list[Reading]:
         """Gives the speech of the latest turn to its owner. Returns the readings that changed."""
         if not (turn := self._turn):
             return []
-        changed = []
-        first = bisect_left(self._recent, turn.since, key=attrgetter("seq"))
-        for index, reading in enumerate(self._recent[first:], first):
-            differs = turn.left_out or reading.person != turn.person
-            if differs and reading.state in SPEAKING and reading.seq < before:
-                self._recent[index] = self._spoken_by(turn.person, reading, turn.left_out)
-                changed.append(self._recent[index])
-        return changed
+        recent, seq = self._recent, attrgetter("seq")
+        first = bisect_left(recent, turn.since, self._settled.counted, key=seq)
+        return self._give(turn, range(first, bisect_left(recent, before, first, key=seq)))
 
     def _forget(self, name: str) -> Revision | None:
         """Whoever is enrolled under this name next starts afresh."""
         self._people.pop(name, None)
         self._settled.people.pop(name, None)
-        self._tally.people.pop(name, None)
+        self._tally = None
         if self._turn and self._turn.person == name:
             self._turn = None
+        theirs = [index for index, reading in enumerate(self._recent) if reading.person == name]
+        return self._revision(self._give(events.Turn(None, 0), theirs))
+
+    def _give(self, turn: events.Turn, indices: Iterable[int]) -> list[Reading]:
         changed = []
-        for index, reading in enumerate(self._recent):
-            if reading.person == name:
-                self._recent[index] = self._spoken_by(None, reading)
-                changed.append(self._recent[index])
-        return self._recount(changed)
+        for index in indices:
+            if (reading := attributed(self._recent[index], turn)) is not self._recent[index]:
+                if turn.person:
+                    known = self._know(turn.person)
+                    reading = with_changes(reading, known.arousal, known.valence)
+                self._recent[index] = reading
+                changed.append(reading)
+        return changed
 
-    def _spoken_by(self, name: str | None, reading: Reading, left_out: bool = False) -> Reading:
-        if left_out:
-            return replace(reading, state="ignored", person=None, **dict.fromkeys(VALUES))
-        known = self._know(name) if name else _Known(0)
-        return replace(
-            reading,
-            person=name,
-            arousal_change=change_from(known.arousal, reading.arousal),
-            valence_change=change_from(known.valence, reading.valence),
-        )
-
-    def _recount(self, changed: list[Reading]) -> Revision | None:
+    def _revision(self, changed: list[Reading]) -> Revision | None:
         if not changed:
             return None
-        self._tally = copy.deepcopy(self._settled)
-        self._tally.add(self._recent)
+        self._tally = None
         return Revision([_point(reading) for reading in changed])
 
 

@@ -6,24 +6,19 @@ begins with their first speech, so someone who is ignored never does.
 """
 
 import re
-from bisect import insort
 from collections import defaultdict, deque
-from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from streamer import events
-from streamer.messages import SPEAKING, Event, Message, PeopleStatus, Reading, Status, change_from
-from streamer.outputs.bids import DataSet, SubjectFiles
-from streamer.store.recording import OTHER, Sent
-from streamer.units import frames_in
+from streamer.messages import Event, Message, PeopleStatus, Reading, Status
+from streamer.outputs.bids import DataSet, Row, SubjectFiles
+from streamer.outputs.hindsight import VOICED, with_changes
+from streamer.store.recording import OTHER
 
-HINDSIGHT = frames_in(events.HINDSIGHT_S)
-LEAD_IN = frames_in(0.8)  # a `new_speaker` this soon after `record` was meant to come before it
 MAX_WAITING = 100  # events about one person who has not spoken yet
 
-VOICED = (*SPEAKING, "ignored")
 _NAMING = {
     kind.kind
     for kind in (
@@ -34,112 +29,6 @@ _NAMING = {
     )
 }
 _FOLDERS = re.compile(r"(?<![\w.:/])(?:[A-Za-z]:)?(?:[/\\][^/\\:\n]+)+[/\\]")
-
-
-class _Floor(NamedTuple):
-    since: int
-    turn: events.Turn | None  # None: no turn is known, so the readings' own word counts
-
-
-class Hindsight:
-    """Holds speech back until its turn can have been announced, and then names its owner."""
-
-    def __init__(self, only_enrolled: bool) -> None:
-        self._only_enrolled = only_enrolled
-        self._waiting: deque[Sent[Message]] = deque()
-        self._floors = [_Floor(-1, None)]
-        self._newest_seq = -1
-        self._lead_in = LEAD_IN  # the frames that are left of it
-        self._tells_apart = self._leaves_out = only_enrolled
-
-    def know(self, status: Sent[Message] | None, turn: Sent[Message] | None) -> None:
-        """The latest of each from before the recording."""
-        if status:
-            self.add(status)
-        if turn:
-            self.add(turn)
-            self._waiting.pop()
-
-    def add(self, sent: Sent[Message]) -> None:
-        self._waiting.append(sent)
-        match message := sent.message:
-            case Reading():
-                self._newest_seq = message.seq
-                self._lead_in = max(self._lead_in - 1, 0)
-            case Status():
-                enrolled = (message.parts.people or PeopleStatus()).enrolled
-                self._leaves_out = self._only_enrolled or any(each.ignored for each in enrolled)
-                self._tells_apart = self._leaves_out or len(enrolled) > 1
-            case Event() if turn := message.read(events.Turn):
-                self._add_floor(_Floor(turn.since, turn))
-            case Event() if message.read(events.Enrolled):
-                self._tells_apart = True  # until the next status knows better
-            case Event() if change := message.read(events.NewSpeaker):
-                self._add_floor(_Floor(message.seq + 1, None))
-                if change.reason == "requested" and self._lead_in:
-                    self._begin_with(message.speaker)
-
-    def take(self, final: bool) -> list[Sent[Message]]:
-        """What is settled, in order. Speech that is left out has the state `ignored`."""
-        if final:
-            self._guess_last_turn()
-        taken = []
-        while self._waiting and (final or self._is_settled(self._waiting[0].message)):
-            t_sent, message = self._waiting.popleft()
-            if isinstance(message, Reading):
-                message = self._attributed(message)
-            taken.append(Sent(t_sent, message))
-        return taken
-
-    def _add_floor(self, floor: _Floor) -> None:
-        insort(self._floors, floor, key=lambda each: each.since)
-
-    def _begin_with(self, speaker: str) -> None:
-        self._lead_in = 0
-        self._waiting = deque(
-            Sent(t_sent, replace(message, speaker=speaker))
-            for t_sent, message in self._waiting
-            if not isinstance(message, Reading)
-        )
-
-    def _is_settled(self, message: Message) -> bool:
-        if self._lead_in:
-            return False
-        if not isinstance(message, Reading) or message.state not in VOICED:
-            return True
-        # Even a turn that needs no hindsight is announced only after its first frame.
-        wait = HINDSIGHT if self._tells_apart else 1
-        last = self._floors[-1]
-        return message.seq <= self._newest_seq - wait or (
-            message.seq < last.since and last.turn is not None
-        )
-
-    def _attributed(self, reading: Reading) -> Reading:
-        while len(self._floors) > 1 and self._floors[1].since <= reading.seq:
-            del self._floors[0]
-        if not (turn := self._floors[0].turn) or reading.state not in VOICED:
-            return reading
-        if turn.left_out:
-            return replace(reading, state="ignored")
-        if turn.person == reading.person:
-            return reading
-        return replace(reading, person=turn.person, arousal_change=None, valence_change=None)
-
-    def _guess_last_turn(self) -> None:
-        """The recording ends before it can be announced. In doubt, a voice is left out."""
-        since, turn = self._floors[-1]
-        if not (turn and self._tells_apart):
-            return
-        tail: list[Reading] = []
-        for _, each in self._waiting:
-            if isinstance(each, Reading) and each.state in VOICED and each.seq > since:
-                tail.append(each)
-                if each.state == "ignored" if turn.left_out else each.person == turn.person:
-                    tail.clear()
-        named = [each.person for each in tail if each.person or each.state == "ignored"]
-        if named or (tail and self._leaves_out):
-            person = named[-1] if named else None
-            self._add_floor(_Floor(tail[0].seq, events.Turn(person, tail[0].seq, not person)))
 
 
 class Subjects:
@@ -165,6 +54,10 @@ class Subjects:
 
     def add(self, t_sent: float, message: Message) -> None:
         match message:
+            case Reading():
+                if message.speaker != self._speaker:
+                    self._begin_stretch(message)
+                self._add_reading(t_sent, message)
             case Status():
                 self._views = message.views
                 for files in self._files.values():
@@ -175,10 +68,6 @@ class Subjects:
                     )
                     for each in (message.parts.people or PeopleStatus()).enrolled
                 }
-            case Reading():
-                if message.speaker != self._speaker:
-                    self._begin_stretch(message)
-                self._add_reading(t_sent, message)
             case Event():
                 if baseline := message.read(events.Baseline):
                     self._baselines[baseline.person] = baseline
@@ -216,17 +105,16 @@ class Subjects:
             self._add_event(t_sent, event)
 
     def _add_reading(self, t_sent: float, reading: Reading) -> None:
-        own = None
+        own, state = None, None
         if reading.state in VOICED:
-            self._voice = reading
+            self._voice, state = reading, "ignored"
             if reading.state != "ignored":
-                own = self._files_of(reading)
-                reading = self._from_baseline(t_sent, reading, own)
-        for files in self._files.values():
-            if files is own or reading.state not in VOICED:
-                files.add_reading(t_sent, reading)
-            else:
-                files.add_reading(t_sent, reading, OTHER if own else "ignored")
+                own, state = self._files_of(reading), OTHER
+                own.add_row(Row.of(t_sent, self._from_baseline(t_sent, reading, own)))
+        if others := [files for files in self._files.values() if files is not own]:
+            row = Row.of(t_sent, reading, state)
+            for files in others:
+                files.add_row(row)
 
     def _files_of(self, reading: Reading) -> SubjectFiles:
         person = reading.person
@@ -262,11 +150,7 @@ class Subjects:
             self._store(t_sent, event, files)
         if (reading.arousal_change, reading.valence_change) != (None, None):
             return reading
-        return replace(
-            reading,
-            arousal_change=change_from(baseline.arousal, reading.arousal),
-            valence_change=change_from(baseline.valence, reading.valence),
-        )
+        return with_changes(reading, baseline.arousal, baseline.valence)
 
     def _add_event(self, t_sent: float, event: Event) -> None:
         details = event.details

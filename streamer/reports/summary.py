@@ -7,9 +7,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streamer.messages import SPEAKING, Estimate
-from streamer.units import DIMENSIONS, FRAME_RATE, Bools, Floats
+from streamer.units import FRAME_RATE, Bools, Floats
 
 HEAVY_CLIPPING = 0.1  # the share of clipped speech frames that is worth a warning
+VALUES = ("arousal", "valence", "arousal_change", "valence_change")
 
 
 class SpeechFigures(NamedTuple):
@@ -84,26 +85,33 @@ class SpeechSummary:
 
     def __init__(self) -> None:
         self._frames = self._clipped = 0
-        self._moments = {
-            name: _Moments() for name in (*DIMENSIONS, "arousal_change", "valence_change")
-        }
+        self._moments = [_Moments() for _ in VALUES]
 
     def add(self, estimate: Estimate) -> None:
         if is_speech(estimate):
             self._frames += 1
             self._clipped += estimate.clipped
-            for name, moments in self._moments.items():
-                moments.add(getattr(estimate, name))
+            arousal, valence, arousal_change, valence_change = self._moments
+            arousal.add(estimate.arousal)
+            valence.add(estimate.valence)
+            arousal_change.add(estimate.arousal_change)
+            valence_change.add(estimate.valence_change)
 
     def extend(self, speech: Speech) -> Self:
         self._frames += len(speech.time)
         self._clipped += int(speech.clipped.sum())
-        for name, moments in self._moments.items():
+        for name, moments in zip(VALUES, self._moments, strict=True):
             moments.extend(getattr(speech, name))
         return self
 
+    def copy(self) -> "SpeechSummary":
+        twin = SpeechSummary()
+        twin._frames, twin._clipped = self._frames, self._clipped
+        twin._moments = [_Moments(each.count, each.total, each.squares) for each in self._moments]
+        return twin
+
     def figures(self) -> SpeechFigures:
-        arousal, valence, arousal_change, valence_change = self._moments.values()
+        arousal, valence, arousal_change, valence_change = self._moments
         return SpeechFigures(
             speech_s=self._frames / FRAME_RATE,
             arousal_mean=arousal.mean,
