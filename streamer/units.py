@@ -26,3 +26,8 @@ else:  # so that `--help` does not wait for NumPy
 
 def frames_in(seconds: float) -> int:
     return round(seconds * FRAME_RATE)
+
+
+def counted(number: int, noun: str) -> str:
+    """For a message: "1 speaker", "2 speakers"."""
+    return f"{number} {noun}{'' if number == 1 else 's'}"
