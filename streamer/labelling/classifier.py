@@ -7,10 +7,7 @@ is in the set as class 0 and as class 1. So it can be there twice, even under bo
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import expit
-from sklearn import config_context
-from sklearn.svm import LinearSVC
 
 from streamer.units import Floats, Ints
 
@@ -47,6 +44,9 @@ def normalise(features: Floats, pool: Floats) -> Floats:
 
 def train(features: Floats, counts: Ints, rng: np.random.Generator) -> Classifier:
     """Fit to a labelled set that has both classes."""
+    from sklearn import config_context  # takes seconds, which `label` by default never needs
+    from sklearn.svm import LinearSVC
+
     counts = upsample(counts, rng)
     rows, classes = np.nonzero(counts)
     # A weight of n gives the same objective as n copies, with fewer rows to solve for.
@@ -72,6 +72,8 @@ def upsample(counts: Ints, rng: np.random.Generator) -> Ints:
 
 def fit_sigmoid(distances: Floats, classes: Ints, copies: Ints) -> tuple[float, float]:
     """Platt scaling. His soft targets keep the slope finite on separable data."""
+    from scipy.optimize import minimize
+
     zeros, ones = np.bincount(classes, copies)
     targets = np.where(classes, (ones + 1) / (ones + 2), 1 / (zeros + 2))
     design = np.column_stack([distances, np.ones(len(distances))])

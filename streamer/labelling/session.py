@@ -100,11 +100,6 @@ class RatingSession:
                 ratings[index] = answer.arousal, answer.valence
         return ratings
 
-    def wait_for_plan(self) -> None:
-        """For a simulated rater, who would otherwise outrun the plans as no person does."""
-        if self._next_plan:
-            self._next_plan.result()
-
     def close(self) -> None:
         self._thread.shutdown()
 

@@ -54,6 +54,12 @@ def start(found, tmp_path):
         yield restart
 
 
+def wait_for_plan(session):
+    """A simulated rater would otherwise outrun the plans, as no person does."""
+    if session._next_plan:
+        session._next_plan.result()
+
+
 def rate(session, count):
     order = []
     for _ in range(count):
@@ -62,7 +68,7 @@ def rate(session, count):
         session.answer(
             index, Rate(clip=session.survey.clips[index], arousal=arousal, valence=valence)
         )
-        session.wait_for_plan()
+        wait_for_plan(session)
     return order
 
 
@@ -200,7 +206,7 @@ def test_a_rater_who_always_says_the_same_breaks_nothing(start, found, tmp_path)
     for _ in range(30):
         index = session.upcoming()[0]
         session.answer(index, Rate(clip=found.clips[index], arousal=0.3, valence=0))
-        session.wait_for_plan()
+        wait_for_plan(session)
     result = finish(session, tmp_path / "labels.csv")
     assert result.command is None
     assert {(r.arousal, r.valence) for r in read_manifest(tmp_path / "labels.csv")} == {(0.3, 0)}
