@@ -1,8 +1,7 @@
 import json
 import sys
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
@@ -10,12 +9,6 @@ from streamer.cli import options
 from streamer.errors import UserError
 from streamer.files import Job
 from streamer.settings import Settings
-
-if TYPE_CHECKING:
-    from streamer.corpus.manifest import Row
-    from streamer.crm.pool import Pool
-
-CHECK_FOLDS = 5
 
 
 @options.configured(*options.HEARING_FILES, *options.SCALES)
@@ -70,26 +63,3 @@ def evaluate(
         report.write_page(evaluation, account, output)
         job.wrote(output)
         print(f"Wrote {output}.", file=sys.stderr)
-
-
-def print_verdict(rows: Sequence["Row"], base: "Pool | None", settings: Settings) -> None:
-    """How `train` ends: with a quick cross-validation, if there are speakers enough."""
-    from streamer.reports.account import wrapped
-    from streamer.training.evaluation import protocol, verdict
-
-    count = len({r.speaker for r in rows if r.labelled_by == "person" and (r.is_rated or r.label)})
-    if count < verdict.FEWEST_SPEAKERS:
-        paragraphs = [
-            f"Too few speakers to say whether it is better than the starter pool: a person rated "
-            f"{count}, and a verdict needs {verdict.FEWEST_SPEAKERS}."
-        ]
-    else:
-        print("Checking it on speakers whom it has not heard. Ctrl-C skips that.", flush=True)
-        try:
-            paragraphs = verdict.conclusions(protocol.evaluate(rows, base, settings, CHECK_FOLDS))
-            flags = f"--folds {CHECK_FOLDS}" + " --extend" * bool(base)
-            paragraphs.append(f"For the details, run `evaluate {flags}` on the same ratings.")
-        except UserError as error:  # the pool is saved, so `train` has not failed
-            paragraphs = [f"No verdict. {error}"]
-    for paragraph in paragraphs:
-        print(f"\n{wrapped(paragraph)}")

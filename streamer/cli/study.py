@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 from typing import Annotated, Literal
 
+import msgspec
 from typer import Option, Typer
 
 from streamer.cli import options
@@ -33,21 +34,16 @@ def consensus(
     force: options.Force = False,
 ) -> None:
     """Does a small pool gain from unlabelled speakers? The manifest's ratings are the judge."""
-    import msgspec
-
     from streamer.studies.consensus import draw, run_study, to_the_letter
     from streamer.studies.consensus_report import account_of, figures_of
-    from streamer.training.dataset import load_speakers
+    from streamer.training.dataset import load_speakers, rated_by_people
 
     if literal:
         settings = to_the_letter(settings)
     rows = options.rated_rows([manifest], settings)
     job = Job("study consensus", [manifest], settings.state_dir, force)
     job.check(report)
-    rated = {
-        row.speaker for row in rows if row.labelled_by == "person" and (row.is_rated or row.label)
-    }
-    names = draw(sorted(rated), labelled, unlabelled, seed)
+    names = draw(sorted(rated_by_people(rows)), labelled, unlabelled, seed)
     speakers = load_speakers([r for r in rows if r.speaker in names], settings, people_only=True)
     speakers.sort(key=lambda speaker: names.index(speaker.speaker))
     result = run_study(speakers[:labelled], speakers[labelled:], settings, orders, seed)
@@ -82,7 +78,6 @@ def cooperative(
     force: options.Force = False,
 ) -> None:
     """How many labels does Cooperative Learning save? The manifest plays the person."""
-    import msgspec
     import numpy as np
 
     from streamer.features.functionals import mfcc_columns

@@ -1,13 +1,21 @@
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from streamer.cli import options
-from streamer.cli.evaluate import print_verdict
 from streamer.errors import UserError
 from streamer.files import Job
 from streamer.settings import Settings
+from streamer.units import DIMENSIONS
+
+if TYPE_CHECKING:
+    from streamer.corpus.manifest import Row
+    from streamer.crm.pool import Pool
+    from streamer.training.dataset import Speaker
+
+CHECK_FOLDS = 5
 
 
 @options.configured(*options.HEARING_FILES, *options.SCALES)
@@ -36,10 +44,8 @@ def train(
     from streamer.reports.account import wrapped
     from streamer.training.dataset import load_speakers
     from streamer.training.evaluation.exposure import with_fingerprints
-    from streamer.training.evaluation.verdict import agreement_tables
-    from streamer.training.overview import rater_table, speaker_table
+    from streamer.training.overview import agreement_tables, rater_table, speaker_table
     from streamer.training.training import train_pool
-    from streamer.units import DIMENSIONS
 
     speakers = load_speakers(rows, settings)
     trained = with_fingerprints(train_pool(speakers, settings, base), speakers)
@@ -52,5 +58,29 @@ def train(
     sizes = " and ".join(f"{len(trained.of(dimension))} {dimension}" for dimension in DIMENSIONS)
     print(f"Wrote {output}: pool {trained.identity}, with {sizes} models.")
     if verdict:
-        del speakers  # the check loads its own
-        print_verdict(rows, base, settings)
+        if any(row.labelled_by == "machine" for row in rows):
+            speakers = []  # the check needs them without the machine's labels
+        for paragraph in _verdict(rows, speakers, base, settings):
+            print(f"\n{wrapped(paragraph)}")
+
+
+def _verdict(
+    rows: Sequence["Row"], speakers: Sequence["Speaker"], base: "Pool | None", settings: Settings
+) -> list[str]:
+    """A quick cross-validation, if there are speakers enough."""
+    from streamer.training.dataset import rated_by_people
+    from streamer.training.evaluation.protocol import evaluate
+    from streamer.training.evaluation.verdict import FEWEST_SPEAKERS, conclusions
+
+    if (count := len(rated_by_people(rows))) < FEWEST_SPEAKERS:
+        return [
+            f"Too few speakers to say whether it is better than the starter pool: a person rated "
+            f"{count}, and a verdict needs {FEWEST_SPEAKERS}."
+        ]
+    print("Checking it on speakers whom it has not heard. Ctrl-C skips that.", flush=True)
+    try:
+        found = conclusions(evaluate(rows, base, settings, CHECK_FOLDS, loaded=speakers))
+    except UserError as error:  # the pool is saved, so `train` has not failed
+        return [f"No verdict. {error}"]
+    flags = f"--folds {CHECK_FOLDS}" + " --extend" * bool(base)
+    return [*found, f"For the details, run `evaluate {flags}` with the same ratings and options."]

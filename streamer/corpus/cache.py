@@ -31,25 +31,20 @@ log = logging.getLogger(__name__)
 
 
 def analyse_each(
-    recordings: Sequence[Turns], analysis: Analysis, recipe: object, state_dir: Path, title: str
-) -> list[Arrays]:
-    """`recipe` is all that the results depend on, beside the files and their rows' spans."""
-    recipes = [(recipe, [row.frames for row in turns.rows]) for turns in recordings]
-    return cached_or_analysed(recordings, recipes, analysis, state_dir, title)
-
-
-def cached_or_analysed(
     recordings: Sequence[Turns],
-    recipes: Sequence[object],
     analysis: Analysis,
+    recipe_of: Callable[[Turns], object],
     state_dir: Path,
     title: str,
-    prepare: Callable[[], object] = lambda: None,
+    prepare: Callable[[], None] = lambda: None,
 ) -> list[Arrays]:
-    """With a recipe for each recording. `prepare` runs once, and only if there is work to do."""
+    """From the cache, or else in parallel. `prepare` runs once, and only if there is work to do.
+
+    A recipe is all that a result depends on, beside the file, its channel and its track.
+    """
     load = partial(_load, analysis, state_dir)
-    calls = [(t, (r, t.channel, t.track)) for t, r in zip(recordings, recipes, strict=True)]
-    new = [i for i, (t, r) in enumerate(calls) if not _holds(state_dir, t, r)]
+    calls = [(turns, (recipe_of(turns), turns.channel, turns.track)) for turns in recordings]
+    new = [index for index, call in enumerate(calls) if not _holds(state_dir, *call)]
     results = {}
     if new:
         prepare()

@@ -127,14 +127,6 @@ def is_manifest(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
-def by_speaker(rows: Sequence[Row]) -> dict[str, list[Row]]:
-    """Each speaker's rows, in the manifest's order."""
-    groups = defaultdict(list)
-    for row in rows:
-        groups[row.speaker].append(row)
-    return dict(groups)
-
-
 def _read_table(path: Path) -> Table:
     def required(cells: list[str]) -> int:
         return len(by_meaning(cells, MANIFEST).keys() & REQUIRED)
@@ -207,16 +199,15 @@ class _RowReader:
             return Row(line, Path(), "")
         file, sound, speaker, channel, track = Path(), _Sound(), "", 0, 0
         with self._checking(line, "track"):
-            track = self._counted(record["track"])
+            track = self._whole_number(record["track"])
         with self._checking(line, "file"):
             file = self._path(record["file"])
             sound = self._sound(file, track, self._is_timed)
         with self._checking(line, "speaker"):
             speaker = self._speaker(record["speaker"])
         with self._checking(line, "channel"):
-            channel = CHANNEL_LETTERS.get(record["channel"].casefold()) or self._counted(
-                record["channel"]
-            )
+            cell = record["channel"]
+            channel = CHANNEL_LETTERS.get(cell.casefold()) or self._whole_number(cell)
             if channel > sound.channels:
                 raise ValueError(f"{file.name} has {sound.channels} channel(s), not {channel}")
             if self._inputs.setdefault((file, speaker), (channel, track)) != (channel, track):
@@ -283,7 +274,7 @@ class _RowReader:
             raise ValueError(f"{name!r} and {first!r} differ only in case; use one spelling")
         return name
 
-    def _counted(self, cell: str) -> int:
+    def _whole_number(self, cell: str) -> int:
         """A channel or a track, or 0 for an empty cell."""
         if math.isnan(number := self._table.number(cell)):
             return 0

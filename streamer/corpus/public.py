@@ -29,18 +29,39 @@ _NUMBERED = re.compile(r"03-01-(?P<code>\d\d)-\d\d-\d\d-\d\d-(?P<speaker>\d\d)")
 NAMING = {
     "crema-d": Naming(
         re.compile(r"(?P<speaker>\d{4})_[A-Z]{3}_(?P<code>[A-Z]{3})_[A-Z]{1,2}"),
-        {"ANG": "anger", "DIS": "disgust", "FEA": "fear", "HAP": "happiness"}
-        | {"NEU": "neutral", "SAD": "sadness"},
+        {
+            "ANG": "anger",
+            "DIS": "disgust",
+            "FEA": "fear",
+            "HAP": "happiness",
+            "NEU": "neutral",
+            "SAD": "sadness",
+        },
     ),
     "emodb": Naming(
         re.compile(r"(?P<speaker>\d\d)[ab]\d\d(?P<code>[A-Z])[a-z]"),
-        {"W": "anger", "L": "boredom", "E": "disgust", "A": "fear", "F": "happiness"}
-        | {"T": "sadness", "N": "neutral"},
+        {
+            "W": "anger",
+            "L": "boredom",
+            "E": "disgust",
+            "A": "fear",
+            "F": "happiness",
+            "T": "sadness",
+            "N": "neutral",
+        },
     ),
     "ravdess": Naming(
         _NUMBERED,
-        {"01": "neutral", "02": "calm", "03": "happiness", "04": "sadness", "05": "anger"}
-        | {"06": "fear", "07": "disgust", "08": "surprise"},
+        {
+            "01": "neutral",
+            "02": "calm",
+            "03": "happiness",
+            "04": "sadness",
+            "05": "anger",
+            "06": "fear",
+            "07": "disgust",
+            "08": "surprise",
+        },
     ),
     "banglaser": Naming(  # named like RAVDESS, with other codes
         _NUMBERED,
@@ -48,7 +69,13 @@ NAMING = {
     ),
     "nemo": Naming(
         re.compile(r"(?P<speaker>[A-Z]{2}\d)_(?P<code>[a-z]+)_\d+"),
-        {emotion: emotion for emotion in ("anger", "fear", "happiness", "sadness", "neutral")}
-        | {"surprised": "surprise"},
+        {
+            "anger": "anger",
+            "fear": "fear",
+            "happiness": "happiness",
+            "sadness": "sadness",
+            "neutral": "neutral",
+            "surprised": "surprise",
+        },
     ),
 }

@@ -20,11 +20,11 @@ from streamer.corpus.turns import Turns, turns_of
 from streamer.crm.pool import Pool
 from streamer.errors import UserError
 from streamer.features.functionals import FeatureSet, span_functionals
-from streamer.features.track import Listener
 from streamer.features.views import views_to_train
 from streamer.parallel import Advance
 from streamer.pipeline import extract
 from streamer.settings import InputSettings, Settings
+from streamer.training.dataset import fetch_weights
 from streamer.training.machine_ratings import ClipFeatures, clip_means
 from streamer.units import FRAME_RATE, FRAME_SAMPLES, Floats, Ints, Samples, frames_in
 
@@ -108,9 +108,14 @@ def survey(
     """In parallel, and cached. A recording that cannot be used is left out, with a warning."""
     views = views_to_train(settings)
     recipe = ("clips", functionals, views, settings.input, settings.speech, settings.encoder)
-    listen = partial(_listen, settings=settings, functionals=functionals)
-    Listener(views, settings).close()  # weights are fetched once, not by every worker
-    results = analyse_each(recordings, listen, recipe, Path(settings.state_dir), "Finding clips")
+    results = analyse_each(
+        recordings,
+        partial(_listen, settings=settings, functionals=functionals),
+        lambda turns: (recipe, [row.frames for row in turns.rows]),
+        Path(settings.state_dir),
+        "Finding clips",
+        prepare=partial(fetch_weights, settings),
+    )
     clips, speakers, usable = [], [], []
     for turns, found in zip(recordings, results, strict=True):
         if PROBLEM in found:
@@ -157,13 +162,12 @@ def _listen(turns: Turns, advance: Advance, settings: Settings, functionals: boo
     views = clip_means(track, [slice(*place) for place in places])
     if any(np.isnan(means).all() for means in views.values()):
         return {PROBLEM: np.array(f"A view gave no features for {turns.file}. Run `doctor`.")}
+    vectors = span_functionals(samples, spans, FEATURE_SET) if functionals else np.empty(0)
     return views | {
         "marks": np.array(_marks(turns.file, samples, heard)),
         "frames": frames,
         "speech_frames": places[:, 1] - places[:, 0],
-        "functionals": span_functionals(samples, spans, FEATURE_SET)
-        if functionals
-        else np.empty(0),
+        "functionals": vectors,
     }
 
 

@@ -84,9 +84,7 @@ class StrategyResult(CurvePoint):
     """One strategy, after its last round."""
 
     uar_at_percent: dict[int, float | None]  # of the pool labelled by the person; interpolated
-    labels_saved: (
-        float | None
-    )  # the share of the pool unasked once the full UAR is reached for good
+    labels_saved: float | None  # the share unasked once the full UAR is reached for good
     mean_uar: float | None  # table IV; none for a strategy without a person
     mean_uar_sd: float | None
     p_values: dict[str, float | None]  # table V: against each other strategy
@@ -136,8 +134,11 @@ def load_functionals(rows: Sequence[Row], feature_set: FeatureSet, settings: Set
         advance(turns.seconds)
         return {"values": values}
 
-    recordings, recipe = turns_of(rows), (feature_set, settings.input)
-    found = analyse_each(recordings, analysis, recipe, Path(settings.state_dir), "Features")
+    def recipe_of(turns: Turns) -> object:
+        return (feature_set, settings.input), [row.frames for row in turns.rows]
+
+    recordings = turns_of(rows)
+    found = analyse_each(recordings, analysis, recipe_of, Path(settings.state_dir), "Features")
     vectors = {
         row: vector
         for turns, arrays in zip(recordings, found, strict=True)
@@ -216,14 +217,12 @@ def _run(
         learning.add(instances, pool.classes[instances])
         return learning
 
-    return _score(starting_with(order), validation), {
-        name: list(
-            _follow(
-                starting_with(initial[: batch_size(len(pool.classes))]), strategy, pool, validation
-            )
-        )
+    first = initial[: batch_size(len(pool.classes))]
+    curves = {
+        name: list(_follow(starting_with(first), strategy, pool, validation))
         for name, strategy in strategies.items()
     }
+    return _score(starting_with(order), validation), curves
 
 
 def _follow(
@@ -239,11 +238,8 @@ def _follow(
     for number in range(1 + ROUNDS[tuple(step.annotator for step in strategy)]):
         if number:
             learning.advance(strategy, batch_size(len(pool.classes)), person)
-        yield (
-            _score(learning, validation),
-            asked.sum(),
-            (learning.counts.any(axis=1) & ~asked).sum(),
-        )
+        by_machine = learning.counts.any(axis=1) & ~asked
+        yield _score(learning, validation), asked.sum(), by_machine.sum()
 
 
 def _score(learning: Learning, validation: Partition) -> float:

@@ -1,24 +1,27 @@
 """From a manifest's rows to speakers whose speech frames have targets."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 
 import numpy as np
 
+from streamer.corpus.cache import Arrays, analyse_each
 from streamer.corpus.manifest import Labeller, Row
 from streamer.corpus.public import COORDINATES
 from streamer.corpus.turns import Turns, turns_of
 from streamer.crm.pool import Origin
 from streamer.errors import UserError
-from streamer.features.track import Track
+from streamer.features.track import Listener, Track
+from streamer.features.views import views_to_train
+from streamer.parallel import Advance
+from streamer.pipeline import extract
 from streamer.settings import Settings
-from streamer.training.extraction import load_turns
-from streamer.training.gold_standard import Rater
 from streamer.training.rated import Rated
-from streamer.training.targets import Targets, targets_of
-from streamer.units import Dimension, frames_in
+from streamer.training.targets import Rater, Targets, part_of, targets_of
+from streamer.units import Dimension, View, frames_in
 
 ADJECTIVES = {
     "angry": "anger",
@@ -75,6 +78,11 @@ def load_speakers(
     return [_speaker(name, *zip(*heard.pop(name), strict=True)) for name in list(heard)]
 
 
+def rated_by_people(rows: Sequence[Row]) -> set[str]:
+    """The speakers who can be scored."""
+    return {r.speaker for r in rows if r.labelled_by == "person" and (r.is_rated or r.label)}
+
+
 def uses_categories(rows: Sequence[Row]) -> bool:
     return any(row.label for row in rows) and not any(row.is_rated for row in rows)
 
@@ -125,9 +133,49 @@ def _speaker(name: str, turns: Sequence[Turns], tracks: Sequence[Track]) -> Spea
     by_machine = np.isnan(person.values) & np.isfinite(machine.values)
     targets = np.where(by_machine, machine.values, person.values)
     origin: Origin = "machine" if by_machine.any() else "supervised"
-    places = tuple(
-        (row, slice(*first + track.seq.searchsorted((row.frames.start, row.frames.stop))))
-        for own, track, first in zip(turns, tracks, np.cumsum([0, *map(len, tracks)]), strict=False)
-        for row in own.rows
-    )
+    places = tuple(_places(turns, tracks))
     return Speaker(name, joined, targets, origin, person.lag_s, tuple(turns), person.raters, places)
+
+
+def _places(turns: Sequence[Turns], tracks: Sequence[Track]) -> Iterator[tuple[Row, slice]]:
+    first = 0
+    for own, track in zip(turns, tracks, strict=True):
+        for row in own.rows:
+            part = part_of(track, row)
+            yield row, slice(first + part.start, first + part.stop)
+        first += len(track)
+
+
+def load_turns(turns: Sequence[Turns], settings: Settings) -> list[Track]:
+    """Computed in parallel, and cached."""
+    views = views_to_train(settings)
+    packed = analyse_each(
+        turns,
+        partial(_analyse, settings),
+        lambda one: (views, one.spans, settings.input, settings.speech, settings.encoder),
+        Path(settings.state_dir),
+        "Extracting features",
+        prepare=partial(fetch_weights, settings),
+    )
+    return [_unpacked(arrays, views) for arrays in packed]
+
+
+def fetch_weights(settings: Settings) -> None:
+    """Once, and not in every worker."""
+    Listener(views_to_train(settings), settings).close()
+
+
+def _analyse(settings: Settings, turns: Turns, advance: Advance) -> Arrays:
+    """Repeated rows are stored once: the encoder's large vector changes only now and then."""
+    track = extract(turns.blocks(settings.input, advance), settings)
+    arrays: Arrays = {"seq": track.seq, "fresh": track.fresh, "level_db": track.level_db}
+    for view, rows in track.features.items():
+        changed = np.ones(len(rows), bool)
+        changed[1:] = (rows[1:].view(np.uint8) != rows[:-1].view(np.uint8)).any(axis=1)
+        arrays |= {view: rows[changed], f"{view}_rows": changed.cumsum() - 1}
+    return arrays
+
+
+def _unpacked(arrays: Arrays, views: Sequence[View]) -> Track:
+    features = {view: arrays[view][arrays[f"{view}_rows"]] for view in views}
+    return Track(arrays["seq"], arrays["fresh"], arrays["level_db"], features)

@@ -10,9 +10,8 @@ from streamer.corpus.turns import Turns
 from streamer.errors import UserError
 from streamer.features.views import LLDS
 from streamer.pipeline import extract
-from streamer.training import extraction
-from streamer.training.dataset import load_speakers
-from streamer.training.extraction import load_turns
+from streamer.training import dataset
+from streamer.training.dataset import load_speakers, load_turns
 from tests.support.speech import silence, speech, write_wav
 
 
@@ -28,7 +27,7 @@ def target_at(speaker, *seconds):
 def test_cached_tracks_are_the_pipelines_own(file, settings, monkeypatch):
     expected = extract(read_blocks(file), settings)
     load_turns([Turns.whole(file, "a")], settings)
-    monkeypatch.setattr(extraction, "extract", None)
+    monkeypatch.setattr(dataset, "extract", None)
     [track] = load_turns([Turns.whole(file, "a")], settings)
     assert_array_equal(track.seq, expected.seq)
     assert_array_equal(track.features[LLDS], expected.features[LLDS])

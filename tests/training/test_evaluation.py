@@ -13,7 +13,8 @@ from streamer.training.dataset import Speaker
 from streamer.training.evaluation.exposure import exposure, with_fingerprints
 from streamer.training.evaluation.protocol import Evaluation, NamedPool, evaluate
 from streamer.training.evaluation.scores import Measures, Scored, Scores, loudness, scaled_loudness
-from streamer.training.evaluation.verdict import AgainstStarter, agreement_tables, conclusions
+from streamer.training.evaluation.verdict import AgainstStarter, conclusions
+from streamer.training.overview import agreement_tables
 from tests.support.speech import rated, voice, write_wav
 
 

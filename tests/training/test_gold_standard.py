@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from streamer.corpus.ratings import Trace
-from streamer.training.gold_standard import gold_standard
+from streamer.training.targets import gold_standard
 
 TIME = np.arange(1500) * 0.04
 TRUTH = 0.4 * np.sin(TIME / 2)

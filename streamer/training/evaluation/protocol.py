@@ -70,14 +70,18 @@ def evaluate(
     settings: Settings,
     folds: int | None = None,
     namesakes_differ: bool = False,
+    loaded: Sequence[Speaker] = (),
 ) -> Evaluation:
-    """Scores `pool` or, with `folds`, pools trained on the other folds (and extending `pool`)."""
+    """Scores `pool` or, with `folds`, pools trained on the other folds (and extending `pool`).
+
+    `loaded` are the rows' speakers with people's labels alone, if the caller has them.
+    """
     starter = load_pool(STARTER_POOL)
     given = NamedPool.of(pool, settings) if pool else None
     named_starter = NamedPool.of(starter, settings)
     if folds and len({row.speaker for row in rows}) < 2:
         raise UserError("Leaving a speaker out needs at least two speakers.")
-    speakers = load_speakers(rows, settings, people_only=True)
+    speakers = loaded or load_speakers(rows, settings, people_only=True)
     notes = [FROM_CATEGORIES] * uses_categories([r for r in rows if r.labelled_by == "person"])
     exposures: list[Exposure] = [exposure(s, pool) if pool else "unseen" for s in speakers]
     if namesakes_differ and "namesake" in exposures:
@@ -119,9 +123,8 @@ class _Material:
 
     def __init__(self, speakers: Sequence[Speaker], starter: Pool) -> None:
         self.speakers = speakers
-        self.has_machine_rows = any(
-            r.labelled_by == "machine" for s in speakers for r, _ in s.places
-        )
+        labellers = {row.labelled_by for speaker in speakers for row, _ in speaker.places}
+        self.has_machine_rows = "machine" in labellers
         if not self.has_machine_rows:
             return
         self._clips: list[tuple[Speaker, slice, bool]] = []  # with: whether it is a machine's
@@ -133,9 +136,8 @@ class _Material:
             for view, rows in clip_means(speaker.track, [place for _, place, _ in own]).items():
                 means[view] += list(rows)
         owners = [speaker.speaker for speaker, _, _ in self._clips]
-        self._features = ClipFeatures.of(
-            {v: np.array(x) for v, x in means.items()}, owners, starter
-        )
+        views = {view: np.array(rows) for view, rows in means.items()}
+        self._features = ClipFeatures.of(views, owners, starter)
         self._ratings = np.array(
             [
                 np.full(len(DIMENSIONS), np.nan) if machine else speaker.targets[place].mean(axis=0)

@@ -22,8 +22,8 @@ from streamer.training.evaluation.scores import (
     Scores,
     all_clips,
 )
-from streamer.training.evaluation.verdict import AgainstStarter, agreement_tables, conclusions
-from streamer.training.overview import rater_table
+from streamer.training.evaluation.verdict import AgainstStarter, conclusions
+from streamer.training.overview import agreement_tables, rater_table
 from streamer.units import DIMENSIONS, FRAME_S, Dimension
 
 FORMAT_VERSION = 1

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
-from scipy.signal import lfilter
 
 from streamer.crm.ccc import ccc, pearson
 from streamer.crm.pool import Pool
@@ -135,10 +134,13 @@ def all_clips(scores: Sequence[Scores], method: str) -> Measures:
 
 def loudness(track: Track) -> Floats:
     """(frames,): the level of speech in dBFS, with the same short memory as the features."""
-    decay = [1, -math.exp(-FRAME_S / TIME_CONSTANT_S)]
-    runs = [run for run in np.split(track.level_db, np.flatnonzero(track.fresh)) if len(run)]
-    means = [lfilter([1], decay, run) / lfilter([1], decay, np.ones(len(run))) for run in runs]
-    return np.concatenate([np.empty(0), *means])
+    decay = math.exp(-FRAME_S / TIME_CONSTANT_S)
+    levels, total, weight = [], 0.0, 0.0
+    for level, fresh in zip(track.level_db.tolist(), track.fresh.tolist(), strict=True):
+        kept = 0 if fresh else decay
+        total, weight = kept * total + level, kept * weight + 1
+        levels.append(total / weight)
+    return np.array(levels)
 
 
 def scaled_loudness(speakers: Sequence[Rated]) -> list[Floats]:

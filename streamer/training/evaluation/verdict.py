@@ -1,18 +1,15 @@
-"""Is this pool better than the starter pool? And how well do the raters themselves agree?"""
+"""Is this pool better than the starter pool, and what should its owner do next?"""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
 import numpy as np
-from scipy.stats import t as student
+from scipy.special import stdtrit
 
-from streamer.corpus.manifest import Row
-from streamer.reports.account import CCC, listing
-from streamer.reports.table import ResultTable
+from streamer.reports.account import listing
 from streamer.training.evaluation.protocol import Evaluation
-from streamer.training.evaluation.scores import MIN_CLIPS, MIN_TELLING_S, Measures, Scored
+from streamer.training.evaluation.scores import MIN_TELLING_S, Scored
 from streamer.units import DIMENSIONS, Dimension
 
 FEWEST_SPEAKERS = 3
@@ -50,7 +47,8 @@ class AgainstStarter:
         gains, interval = own - starter, None
         verdict: Literal["better", "worse", "unclear"] = "unclear"
         if count > 1:
-            margin = student.ppf(0.975, count - 1) * gains.std(ddof=1) / count**0.5
+            t = stdtrit(count - 1, 0.975)  # scipy.stats has it too, and takes a second to load
+            margin = t * gains.std(ddof=1) / count**0.5
             interval = _rounded(gains.mean() - margin), _rounded(gains.mean() + margin)
             if count >= FEWEST_SPEAKERS and (interval[0] > 0 or interval[1] < 0):
                 verdict = "better" if gains.mean() > 0 else "worse"
@@ -114,54 +112,6 @@ def _of_own(found: AgainstStarter, dimension: Dimension) -> str:
         advice = f"Both are near chance, so rely on neither for {dimension}. Check the ratings."
     lost = f" It lost on {listing(found.worse_for)}." if found.worse_for else ""
     return f"{finding}. It scores {figures}.{lost} {advice}"
-
-
-def agreement_tables(rows: Sequence[Row]) -> Iterator[ResultTable]:
-    """Among those who rated the same clips. Nothing, unless there are several raters."""
-    by_people = [row for row in rows if row.labelled_by == "person"]
-    rated = [row for row in by_people if row.arousal is not None or row.valence is not None]
-    if len(raters := list(dict.fromkeys(row.rater for row in rated))) < 2:
-        return
-    lines: list[list[object]] = []
-    alphas = []
-    for dimension in DIMENSIONS:
-        clips: dict[object, dict[str, float]] = defaultdict(dict)
-        for row in rated:
-            if (value := getattr(row, dimension)) is not None:
-                clips[row.file.resolve(), row.channel, row.frames][row.rater] = value
-        if not (shared := [given for given in clips.values() if len(given) > 1]):
-            continue
-        for rater in raters:
-            theirs = [given for given in shared if rater in given]
-            own = np.array([given[rater] for given in theirs])
-            others = [(sum(given.values()) - given[rater]) / (len(given) - 1) for given in theirs]
-            lines.append(
-                [rater, dimension, len(own), *Measures.of(own, np.array(others), MIN_CLIPS)]
-            )
-        alpha = krippendorff_alpha([list(given.values()) for given in shared])
-        alphas.append(f"{alpha:z.2f} for {dimension} ({len(shared)} clips)")
-    note = (
-        "Each rater against the mean of the others, on the clips that they share. A model can "
-        f"hardly agree with the ratings more than this. {CCC} Krippendorff's alpha, the agreement "
-        f"of all raters from 0 (chance) to 1, is {' and '.join(alphas)}."
-    )
-    yield ResultTable(
-        "Agreement between raters",
-        ["rater", "dimension", "shared clips", "CCC", "r"],
-        lines or [[rater, None, 0, None, None] for rater in raters],
-        note if lines else "Unknown: no two raters rated the same span of the same file.",
-    )
-
-
-def krippendorff_alpha(units: Sequence[Sequence[float]]) -> float:
-    """For interval data: 1 − the variance within clips over that of all values. 0 if none vary.
-
-    >>> krippendorff_alpha([[1, 1], [2, 2]]), round(krippendorff_alpha([[1, 2], [3, 3, 4]]), 3)
-    (1.0, 0.692)
-    """
-    values = np.concatenate(units)
-    within = sum(len(unit) * np.var(unit, ddof=1) for unit in units) / len(values)
-    return float(1 - within / values.var(ddof=1)) if np.ptp(values) else 0.0
 
 
 def _rounded(value: float | np.floating) -> float:
