@@ -18,7 +18,7 @@ from models.corpora import by_speaker, read_corpus
 from streamer.audio.file import in_blocks, read_samples
 from streamer.people.turns import Said, TurnFinder, find_speakers, in_hindsight
 from streamer.people.voice import SIZE, pieces_of
-from streamer.pipeline import Pipeline, frames_of
+from streamer.pipeline import Pipeline, frames_of, sifted
 from streamer.reports.summary import is_speech
 from streamer.reports.table import ResultTable
 from streamer.settings import load_settings
@@ -56,6 +56,10 @@ class Voice:
         return self.name, emotion, sound[: round(rng.uniform(*TURN_S) * FRAME_RATE) * FRAME_SAMPLES]
 
 
+def without_llds(sound):
+    return [frame for block in sifted(in_blocks(sound), SETTINGS) for frame in block.frames]
+
+
 def enrolled(name, sound):
     with closing(Pipeline(POOL, SETTINGS)) as pipeline:
         pipeline.room.enrol(name, np.inf)
@@ -82,7 +86,7 @@ def heard(sound, people, live=False):
 
 def found_right(sound, owners, count):
     """The share of speech that `--speakers` gets right, under the best matching of names."""
-    pieces = list(pieces_of(frames_of(in_blocks(sound), SETTINGS, llds=False)))
+    pieces = list(pieces_of(without_llds(sound)))
     turns = find_speakers(pieces, count)
     found = {seq: turn.person for turn in turns for seq in range(turn.start, turn.stop)}
     pairs = [(found[s], owners[s]) for p in pieces for s in range(p.start, p.stop) if owners[s]]
@@ -156,7 +160,7 @@ def meetings(folder):
     enrolled_right, found = [], []
     for file, said in turns.items():
         sound = read_samples(next(folder.glob(f"{file}.*")))
-        frames = list(frames_of(in_blocks(sound), SETTINGS, llds=False))
+        frames = without_llds(sound)
         speaking = [{who for a, b, who in said if a <= frame.seq < b} for frame in frames]
         alone = [min(names) if len(names) == 1 else None for names in speaking]
         names = {name for name in alone if name and alone.count(name) > FRAME_RATE}

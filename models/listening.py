@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 import joblib
@@ -100,7 +101,7 @@ def _track(samples: Samples, view: View, weights_digest: str) -> Track:
     columns = map(np.asarray, _speech_frames(samples))
     frames = (Frame(seq, level, False, *rest) for seq, level, *rest in zip(*columns, strict=True))
     with closing(Listener([view], load_settings())) as listener:
-        return Track.of([heard for heard in map(listener.hear, frames) if heard], [view])
+        return Track.of(list(chain.from_iterable(listener.hear(frames))), [view])
 
 
 @cached

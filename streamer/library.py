@@ -179,7 +179,7 @@ class Stream:
     def _score(self, audio: Samples) -> list[Estimate]:
         frames = self._front_end.process(audio, self._seq)
         self._seq += len(frames)
-        readings = [self._pipeline.step(frame) for frame in frames]
+        readings = self._pipeline.steps((frame, None) for frame in frames)
         self._pipeline.take_news()
         return readings
 

@@ -39,7 +39,7 @@ class Estimate(msgspec.Struct, frozen=True, gc=False):
 
 
 def change_from(baseline: float | None, value: float | None) -> float | None:
-    return None if value is None or baseline is None else round(value - baseline, 4)
+    return None if value is None or baseline is None else round((value - baseline) * 1e4) / 1e4
 
 
 class Reading(Estimate, frozen=True, kw_only=True):

@@ -6,6 +6,7 @@ import secrets
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from itertools import chain
 from typing import Any, Literal, TypeAlias
 
 import msgspec
@@ -13,15 +14,16 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamer import events
+from streamer.blocks import batched
 from streamer.crm.consensus import Verdict
 from streamer.crm.pool import Pool
-from streamer.crm.scorer import Scorer
-from streamer.features.frontend import Frame, FrontEnd
+from streamer.crm.scorer import Scorer, Verdicts
+from streamer.features.frontend import Frame, FrontEnd, Sifted, Sifter
 from streamer.features.track import MEMORY_FRAMES, Heard, Listener, Track
 from streamer.features.views import views_in_use, views_to_train
 from streamer.messages import Estimate, State, change_from
 from streamer.people.room import NO_BASELINE, Room
-from streamer.people.turns import Guess, Said, by_turns, in_hindsight
+from streamer.people.turns import Attributed, Guess, Said, by_turns, in_hindsight
 from streamer.settings import Settings
 from streamer.units import DIMENSIONS, FRAME_RATE, Floats, Samples, View, frames_in
 
@@ -31,8 +33,23 @@ Blocks: TypeAlias = Iterable[Samples | tuple[int, Samples]]
 HOLD_FRAMES = frames_in(1)  # so that a breath does not blank the signal
 
 
+class _Moment(msgspec.Struct):
+    """A frame on its way to an estimate."""
+
+    frame: Frame
+    state: State  # as far as it is known before the speech is scored
+    person: str | None = None  # whose short memory it joins
+    clear: bool = True  # whether it is likely enough to be theirs
+    heard: Heard | None = None
+    verdicts: Verdicts | None = None
+    depth: int = 0  # frames of speech in the short memory
+
+
 class Pipeline:
-    """Who speaks, then that person's short memory, each view's consensus, and their baseline."""
+    """Who speaks, then that person's short memory, each view's consensus, and their baseline.
+
+    Frames wait until the memory has to change or their block ends, and are then scored together.
+    """
 
     def __init__(self, pool: Pool, settings: Settings, live: bool = False) -> None:
         self.pool = pool
@@ -43,54 +60,46 @@ class Pipeline:
         self.speaker = secrets.token_hex(4)
         # While set, no silence is long enough to make a new speaker: a participant may rest.
         self.keeps_speaker = False
-        self.verdicts: list[Verdict | None] = []  # on the latest speech
-        self.settled: list[tuple[str, Heard]] = []  # speech whose owner the last step made certain
+        self.verdicts: Verdicts = []  # on the latest speech
         self._settings = settings
         self._scorer = Scorer(pool, self.views, settings.consensus)
         self._spoken = Estimate(0, 0.0, "silence")
         self._hold_until = -1
+        self._patience = frames_in(settings.speech.new_speaker_after_s)
         self._speaker_leaves_at = math.inf  # the frame at which the silence has grown long
         self._remembered: str | None = None  # whose speech the short memory holds
         self._recent: deque[tuple[Frame, str | None]] = deque(maxlen=MEMORY_FRAMES)
-        self._unsettled: dict[int, tuple[str | None, Heard]] = {}
+        self._waiting: list[_Moment] = []
+        self._estimates: list[Estimate] = []
+        self._unsettled: dict[int, _Moment] = {}
+        self._settled: list[tuple[str, _Moment]] = []
         self._settled_until = 0
 
-    def step(self, frame: Frame, paused: bool = False, known: Guess | None = None) -> Estimate:
-        if frame.seq >= self._speaker_leaves_at and not (self.keeps_speaker or self.room.people):
-            self.new_speaker("silence")
-        heard = None
-        if paused or frame.level_db is None:
-            self.forget()
-            self._speaker_leaves_at += paused
-            state: State = "no_input" if frame.level_db is None else "paused"
-            frame = Frame(frame.seq)  # nothing that is derived from paused sound may leave
-            estimate = self._without_values(frame, state)
-        elif guess := self.room.follow(frame, known):
-            heard, estimate = self._hear(frame, guess)
-            self._speaker_leaves_at = frame.seq + frames_in(
-                self._settings.speech.new_speaker_after_s
-            )
-        elif frame.seq <= self._hold_until:
-            seq, level_db, clipped = frame[:3]
-            estimate = replace(
-                self._spoken,
-                seq=seq,
-                time=seq / FRAME_RATE,
-                held=True,
-                level_db=level_db,
-                clipped=clipped,
-            )
-        else:
-            estimate = self._without_values(frame, "silence")
-        self._settle()
-        self.room.go_on_enrolling(frame, heard, estimate)
-        return estimate
+    def step(self, frame: Frame, paused: bool = False) -> Estimate:
+        return self.steps([(frame, None)], paused)[0]
+
+    def steps(self, frames: Iterable[Attributed], paused: bool = False) -> list[Estimate]:
+        self._settled.clear()
+        for frame, known in frames:
+            moment = self._follow(frame, known, paused)
+            self._waiting.append(moment)
+            self._settle()
+            if (enrolment := self.room.enrolment) and enrolment.ends_by_itself:
+                self._catch_up()  # its end decides whose the next frame is
+        self._catch_up()
+        estimates, self._estimates = self._estimates, []
+        return estimates
 
     def run(self, frames: Iterable[Frame], turns: Sequence[Said] = ()) -> Iterator[Estimate]:
         """A whole recording. Unless its `turns` are known, speech gets its person in hindsight."""
         finder = None if turns else self.room.new_finder()
-        for frame, known in in_hindsight(frames, finder) if finder else by_turns(frames, turns):
-            yield self.step(frame, known=known)
+        for block in batched(in_hindsight(frames, finder) if finder else by_turns(frames, turns)):
+            yield from self.steps(block)
+
+    def take_settled(self) -> list[tuple[str, Heard]]:
+        """The speech whose owner the last call made certain."""
+        settled, self._settled = self._settled, []
+        return [(owner, moment.heard) for owner, moment in settled if moment.heard]
 
     def take_news(self) -> list[events.Details]:
         news, self.room.news = self.room.news, []
@@ -112,6 +121,7 @@ class Pipeline:
 
     def forget(self) -> None:
         """Clears the short memory."""
+        self._catch_up()
         self.room.interrupt()
         self.listener.forget()
         self._recent.clear()
@@ -120,67 +130,93 @@ class Pipeline:
     def close(self) -> None:
         self.listener.close()
 
-    def _hear(self, frame: Frame, guess: Guess) -> tuple[Heard | None, Estimate]:
+    def _follow(self, frame: Frame, known: Guess | None, paused: bool) -> _Moment:
+        if frame.seq >= self._speaker_leaves_at and not (self.keeps_speaker or self.room.people):
+            self.new_speaker("silence")
+        if paused or frame.level_db is None:
+            self.forget()
+            self._speaker_leaves_at += paused
+            # Nothing that is derived from paused sound may leave.
+            return _Moment(Frame(frame.seq), "no_input" if frame.level_db is None else "paused")
+        if not (guess := self.room.follow(frame, known)):
+            return _Moment(frame, "silence")
+        self._speaker_leaves_at = frame.seq + self._patience
         if guess.clear and guess.person != self._remembered:  # a rebuild is too dear for a hunch
             self._change_memory(guess)
-        person = self._remembered
-        self._recent.append((frame, person))
-        if self.room.leaves_out(person):
-            self._hold_until = -1
-            return None, self._without_values(Frame(frame.seq), "ignored")
-        heard, verdicts = self._score(frame)
-        self._watch_views()
-        # While it may be someone who is left out, nothing of the voice may leave.
-        if not guess.clear and self.room.leaves_anyone_out:
-            self._hold_until = -1
-            return heard, self._without_values(Frame(frame.seq), "warming_up")
-        named = person if guess.clear else None
-        if not verdicts:
-            self._hold_until = -1
-            return heard, replace(self._without_values(frame, "warming_up"), person=named)
+        self._recent.append((frame, self._remembered))
+        if self.room.leaves_out(self._remembered):
+            return _Moment(frame, "ignored")
+        return self._speech(frame, guess.clear)
 
-        self.verdicts = verdicts
-        self._hold_until = frame.seq + min(HOLD_FRAMES, self._scorer.frames)  # a blip, not for long
-        arousal, valence = _columns(verdicts[0]), _columns(verdicts[1])
-        baseline = self.room.baselines.get(named or "", NO_BASELINE)
-        changes = change_from(baseline[0], arousal[0]), change_from(baseline[1], valence[0])
-        head = frame.seq, frame.seq / FRAME_RATE, "speech", False, frame.level_db, frame.clipped
-        fields: tuple[Any, ...] = (*head, *arousal, *valence, named, *changes, self.instrument)
-        self._spoken = Estimate(*fields)
-        return heard, self._spoken
-
-    def _score(self, frame: Frame) -> tuple[Heard | None, list[Verdict | None] | None]:
-        if not (heard := self.listener.hear(frame)):
-            return None, None
+    def _speech(self, frame: Frame, clear: bool = True) -> _Moment:
+        moment = _Moment(frame, "speech", self._remembered, clear)
         if frame.seq >= self._settled_until:
-            self._unsettled[frame.seq] = self._remembered, heard
-        return heard, self._scorer.update(heard.fresh, heard.features)
+            self._unsettled[frame.seq] = moment
+        return moment
 
     def _change_memory(self, guess: Guess) -> None:
         """Rebuilds it from this person's recent speech alone, so that no other voice colours it."""
+        self._catch_up()
         person = self._remembered = guess.person
         self.listener.forget()
         since = max(guess.since, self._settled_until)
-        for index, (frame, owner) in enumerate(list(self._recent)):
-            if frame.seq >= since:
-                self._recent[index] = frame, (owner := person)
-            if owner == person and not self.room.leaves_out(person):
-                self._score(frame)
+        owners = [(frame, person if frame.seq >= since else owner) for frame, owner in self._recent]
+        self._recent = deque(owners, MEMORY_FRAMES)
+        if not self.room.leaves_out(person):
+            self._score([self._speech(frame) for frame, owner in owners if owner == person])
 
     def _settle(self) -> None:
-        self.settled = []
         for start, stop, person in self.room.take_settled():
             self._settled_until = stop
             for seq in range(start, stop):
-                scored = self._unsettled.pop(seq, None)
-                if scored and scored[0] == person:
-                    self.settled.append((person or self.speaker, scored[1]))
+                moment = self._unsettled.pop(seq, None)
+                if moment and moment.person == person:
+                    self._settled.append((person or self.speaker, moment))
 
-    def _without_values(self, frame: Frame, state: State) -> Estimate:
-        seq, level_db, clipped = frame[:3]
-        return Estimate(
-            seq, seq / FRAME_RATE, state, False, level_db, clipped, instrument=self.instrument
-        )
+    def _catch_up(self) -> None:
+        moments, self._waiting = self._waiting, []
+        if speech := [moment for moment in moments if moment.state == "speech"]:
+            self._score(speech)
+            self._watch_views()
+        for moment in moments:
+            self._estimates.append(estimate := self._estimate(moment))
+            self.room.go_on_enrolling(moment.frame, moment.heard, estimate)
+
+    def _score(self, speech: Sequence[_Moment]) -> None:
+        moments = iter(speech)
+        for stretch in self.listener.hear([moment.frame for moment in speech]):
+            verdicts = self._scorer.update(stretch[0].fresh, [heard.features for heard in stretch])
+            depth = self._scorer.frames - len(stretch)
+            for heard, own, moment in zip(stretch, verdicts, moments, strict=False):
+                depth += 1
+                moment.heard, moment.verdicts, moment.depth = heard, own, depth
+
+    def _estimate(self, moment: _Moment) -> Estimate:
+        frame, verdicts = moment.frame, moment.verdicts
+        seq, level_db, clipped = frame.seq, frame.level_db, frame.clipped
+        if moment.state == "silence" and seq <= self._hold_until:
+            time = seq / FRAME_RATE
+            return replace(
+                self._spoken, seq=seq, time=time, held=True, level_db=level_db, clipped=clipped
+            )
+        self._hold_until = -1
+        state = "warming_up" if moment.state == "speech" else moment.state
+        named = moment.person if moment.clear else None
+        # While it is or may be someone who is left out, nothing of the voice may leave.
+        if state == "ignored" or (not moment.clear and self.room.leaves_anyone_out):
+            verdicts, level_db, clipped = None, None, False
+        head = seq, seq / FRAME_RATE, "speech" if verdicts else state, False, level_db, clipped
+        if not verdicts:
+            return Estimate(*head, person=named, instrument=self.instrument)
+
+        self.verdicts = verdicts
+        self._hold_until = seq + min(HOLD_FRAMES, moment.depth)  # a blip, not for long
+        arousal, valence = _columns(verdicts[0]), _columns(verdicts[1])
+        baseline = self.room.baselines.get(named or "", NO_BASELINE)
+        changes = change_from(baseline[0], arousal[0]), change_from(baseline[1], valence[0])
+        fields: tuple[Any, ...] = (*head, *arousal, *valence, named, *changes, self.instrument)
+        self._spoken = Estimate(*fields)
+        return self._spoken
 
     def _measure(self, sample: Track) -> Floats:
         if not sample.features.keys() >= set(self.working):
@@ -221,21 +257,23 @@ def estimates(blocks: Blocks, pool: Pool, settings: Settings) -> Iterator[Estima
         yield from pipeline.run(frames_of(blocks, settings))
 
 
-def frames_of(blocks: Blocks, settings: Settings, llds: bool = True) -> Iterator[Frame]:
-    seq = 0
-    with FrontEnd(settings.speech, llds=llds) as front_end:
-        for block in blocks:
-            seq, audio = block if isinstance(block, tuple) else (seq, block)
+def frames_of(blocks: Blocks, settings: Settings) -> Iterator[Frame]:
+    with FrontEnd(settings.speech) as front_end:
+        for seq, audio in _numbered(blocks):
             yield from front_end.process(audio, seq)
-            seq += len(audio)
+
+
+def sifted(blocks: Blocks, settings: Settings) -> Iterator[Sifted]:
+    """The frames of each block, without LLDs."""
+    sifter = Sifter(settings.speech)
+    return (sifter.sift(audio, seq) for seq, audio in _numbered(blocks))
 
 
 def speech(blocks: Blocks, settings: Settings, views: Sequence[View]) -> Iterator[Heard]:
     """The first half of the pipeline: the features of a recording's speech."""
     with closing(Listener(views, settings)) as listener:
-        for frame in frames_of(blocks, settings):
-            if heard := listener.hear(frame):
-                yield heard
+        for frames in batched(frames_of(blocks, settings)):
+            yield from chain.from_iterable(listener.hear(frames))
 
 
 def extract(blocks: Blocks, settings: Settings, views: Sequence[View] = ()) -> Track:
@@ -249,12 +287,19 @@ def score(track: Track, pool: Pool, settings: Settings) -> Floats:
     return track.values(Scorer(pool, views_in_use(pool, settings), settings.consensus))
 
 
+def _numbered(blocks: Blocks) -> Iterator[tuple[int, Samples]]:
+    seq = 0
+    for block in blocks:
+        seq, audio = block if isinstance(block, tuple) else (seq, block)
+        yield seq, audio
+        seq += len(audio)
+
+
 def _columns(verdict: Verdict | None) -> tuple[Any, ...]:
     """One dimension's fields of an Estimate: value, concordance, window and voters."""
     if verdict is None:
         return None, None, None, None
-    value, concordance, window_s, voters = verdict
-    if value is None:
-        return None, round(concordance, 6), window_s, 0
-    value = round(max(-1.0, min(1.0, value)), 4)
-    return value, abs(round(concordance, 4)), window_s, int(np.count_nonzero(voters))
+    if (value := verdict.value) is None:
+        return None, round(verdict.concordance, 6), verdict.window_s, 0
+    value = 1.0 if value > 1 else -1.0 if value < -1 else round(value * 1e4) / 1e4
+    return value, round(verdict.concordance * 1e4) / 1e4, verdict.window_s, verdict.count

@@ -1,12 +1,16 @@
-from itertools import groupby
+from itertools import groupby, pairwise
 
+import hypothesis
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from streamer.audio.file import in_blocks
 from streamer.features.frontend import FrontEnd
 from streamer.features.smile import SmileStream
-from streamer.pipeline import Pipeline, estimates, extract, score
+from streamer.pipeline import Pipeline, estimates, extract, frames_of, score
+from streamer.settings import load_settings
 from tests.support.speech import demo, silence, speech
 
 
@@ -25,6 +29,17 @@ def values(rows):
 def test_the_block_size_changes_nothing(run):
     sound = demo()[: 12 * 16_000]
     assert run(sound, block_frames=1) == run(sound, block_frames=7) == run(sound)
+
+
+@given(st.lists(st.integers(0, 300), max_size=8))
+@hypothesis.settings(max_examples=5)
+def test_scoring_frames_together_changes_no_bit(starter, cuts):
+    settings = load_settings()
+    frames = list(frames_of(in_blocks(demo()[: 12 * 16_000]), settings))
+    alone, together = Pipeline(starter, settings), Pipeline(starter, settings)
+    blocks = [frames[start:stop] for start, stop in pairwise([0, *sorted(cuts), len(frames)])]
+    rows = [row for block in blocks for row in together.steps((frame, None) for frame in block)]
+    assert rows == list(map(alone.step, frames))
 
 
 def test_cutting_a_recording_short_changes_no_earlier_row(run):

@@ -85,6 +85,6 @@ def _consensus_costs(models, frames=1500):
     running.restart(history[:HISTORY_FRAMES])
     windows = [history[start : start + HISTORY_FRAMES] for start in range(frames)]
     return (
-        cpu_s(lambda: list(map(running.update, history[HISTORY_FRAMES:]))) / frames * 1e6,
+        cpu_s(lambda: list(map(running.update, history[HISTORY_FRAMES:, None]))) / frames * 1e6,
         cpu_s(lambda: list(map(recomputed_consensus, windows))) / frames * 1e6,
     )

@@ -2,34 +2,37 @@
 
 import logging
 import re
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
 from typing import Self
 
 import msgspec
+import numpy as np
 
 from streamer.audio.source import is_pipe
+from streamer.blocks import batched
 from streamer.child import Child
 from streamer.corpus.manifest import Row
 from streamer.corpus.table import seconds_from
 from streamer.corpus.turns import Turns
 from streamer.crm.pool import Pool
 from streamer.errors import UserError
-from streamer.features.frontend import Frame
+from streamer.features.frontend import Frame, Sifted
+from streamer.features.llds import LldStream
 from streamer.messages import Estimate
 from streamer.parallel import Advance, unheeded
 from streamer.people.person import Person, checked_name
 from streamer.people.turns import Said, find_speakers, speaker_names
 from streamer.people.voice import pieces_of
-from streamer.pipeline import Pipeline, frames_of
+from streamer.pipeline import Blocks, Pipeline, frames_of, sifted
 from streamer.settings import MAX_PEOPLE, InputSettings, PeopleSettings, Settings
-from streamer.units import FRAME_S, frames_in
+from streamer.units import Floats, Samples
 
-CHILD_BATCH = frames_in(10)
+CHILD_BLOCKS = 10  # of 2 s: each request may wait some milliseconds for the interpreter
 _TIME = r"(?:\d+:){0,2}\d+(?:\.\d+)?"
 _SPAN = re.compile(rf"(?:(?P<file>.+)@)?(?P<start>{_TIME})-(?P<end>{_TIME})")
 
@@ -43,7 +46,7 @@ class Analysis:
     people: tuple[Person, ...] = ()
     speakers: int = 0  # how many unknown voices to find
     named: bool = False  # the manifest's speakers are the people, so voices need not be told apart
-    on_two_cores: bool = False  # another process decodes, gates and runs openSMILE meanwhile
+    on_two_cores: bool = False  # another process runs openSMILE meanwhile
 
     @classmethod
     def of(
@@ -102,9 +105,8 @@ class Analysis:
     def find_turns(self, turns: Turns) -> list[Said]:
         """Whose speech is whose, as far as that is known before it is scored."""
         if self.speakers:
-            frames = frames_of(
-                turns.blocks(self.settings.input, unheeded), self.settings, llds=False
-            )
+            blocks = sifted(turns.blocks(self.settings.input, unheeded), self.settings)
+            frames = (frame for block in blocks for frame in block.frames)
             return find_speakers(list(pieces_of(frames)), self.speakers)
         return [Said(0, 0, turns.speaker)] if self.named and turns.speaker else []
 
@@ -113,10 +115,8 @@ class Analysis:
     ) -> Iterator[Estimate]:
         """One for each frame. `found` saves `find_turns` a second time."""
         found = self.find_turns(turns) if found is None else found
-        if self.on_two_cores:
-            frames = _frames_from_a_child(turns, self.settings, advance)
-        else:
-            frames = frames_of(turns.blocks(self.settings.input, advance), self.settings)
+        front_end = _frames_with_a_child if self.on_two_cores else frames_of
+        frames = front_end(turns.blocks(self.settings.input, advance), self.settings)
         with closing(self.pipeline()) as pipeline:
             yield from pipeline.run(frames, found)
 
@@ -151,27 +151,29 @@ def sample_named(text: str, batch: Sequence[Turns]) -> Turns:
     return replace(of[0], speaker="", rows=(Row(0, of[0].file, "", start, end),))
 
 
-def _frames_from_a_child(turns: Turns, settings: Settings, advance: Advance) -> Iterator[Frame]:
-    with ThreadPoolExecutor(1) as courier, closing(Child("decoder", niceness=0)) as child:
-        child.load(_batches, turns, settings)
-        batch = child.ask()
-        while batch:
-            following = courier.submit(child.ask)
-            yield from batch
-            advance(len(batch) * FRAME_S)
-            batch = following.result()
+def _frames_with_a_child(blocks: Blocks, settings: Settings) -> Iterator[Frame]:
+    """openSMILE is over half of the work. It gets a core, and always has its next block at hand."""
+    with ThreadPoolExecutor(1) as courier, closing(Child("extractor", niceness=0)) as child:
+        started = courier.submit(child.load, _llds_of_speech)
+        ahead: deque[tuple[Sifted, Future[Floats]]] = deque()
+
+        def finished(keeping: int) -> Iterator[Frame]:
+            while len(ahead) > keeping:
+                started.result()
+                block, llds = ahead.popleft()
+                block.take(llds.result())
+                yield from block.frames
+
+        try:
+            for parts in batched(sifted(blocks, settings), CHILD_BLOCKS):
+                block = Sifted.join(parts)
+                ahead.append((block, courier.submit(child.ask, np.array(block.fed))))
+                yield from finished(keeping=2)
+        except UserError:  # what came before a break in the file is still good
+            yield from finished(keeping=0)
+            raise
+        yield from finished(keeping=0)
 
 
-def _batches(turns: Turns, settings: Settings) -> Callable[[], list[Frame]]:
-    def batches() -> Iterator[list[Frame]]:
-        frames = frames_of(turns.blocks(settings.input, unheeded), settings)
-        while True:
-            batch: list[Frame] = []
-            try:
-                batch += islice(frames, CHILD_BATCH)
-            except UserError:  # what came before a break in the file is still good
-                yield from filter(None, [batch])
-                raise
-            yield batch
-
-    return batches().__next__
+def _llds_of_speech() -> Callable[[Samples], Floats]:
+    return LldStream().process

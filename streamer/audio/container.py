@@ -13,6 +13,7 @@ import av
 
 from streamer.audio.source import STDIN, is_pipe
 from streamer.errors import UserError
+from streamer.units import counted
 
 # What counts as a recording when a folder is searched, with the better sound first.
 LOSSLESS = (".wav", ".flac", ".aif", ".aiff", ".au", ".caf", ".w64")
@@ -172,7 +173,8 @@ def _unheard(path: Path, problem: str) -> UserError:
 def _with_track(container: av.container.InputContainer, track: int, path: Path) -> Opened:
     streams = container.streams.audio
     if track > len(streams) > 0:
-        raise UserError(f"{name_of(path)} has {len(streams)} audio track(s), so no track {track}.")
+        tracks = counted(len(streams), "audio track")
+        raise UserError(f"{name_of(path)} has {tracks}, so no track {track}.")
     usable = [
         stream
         for stream in (streams[track - 1 : track] if track else streams)

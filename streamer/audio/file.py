@@ -25,7 +25,7 @@ from streamer.audio.convert import Converter, channels_of
 from streamer.audio.source import is_pipe
 from streamer.errors import UserError
 from streamer.settings import InputSettings
-from streamer.units import FRAME_SAMPLES, SAMPLE_RATE, Floats, Samples
+from streamer.units import FRAME_SAMPLES, SAMPLE_RATE, Floats, Samples, counted
 
 BLOCK_S = 2
 MIN_RATE = 4000
@@ -105,7 +105,7 @@ def converted(
             samples = samples.repeat(max(highest, 1), axis=1)
         elif highest > channels:
             raise UserError(
-                f"{name_of(path)} has {channels} channel(s), so it has no channel {highest}."
+                f"{name_of(path)} has {counted(channels, 'channel')}, so no channel {highest}."
             )
         if form != (rate, channels):
             form = rate, channels

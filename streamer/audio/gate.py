@@ -1,5 +1,7 @@
 """The speech gate: Silero's detector, with hysteresis."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from streamer.audio.silero import CHUNK_SAMPLES, Detector, describe
@@ -28,8 +30,8 @@ class SpeechGate:
         self._threshold = threshold
         self._detector = Detector()
         self.forget_level()
-        self._chunks = np.empty((max(CONFIRM_FRAMES, 1 + HANGOVER_FRAMES), CHUNK_SAMPLES), "f")
-        self._waiting = 0  # chunks
+        self._chunks: list[Samples] = []  # those that wait
+        self._gains: list[float] = []
         self._likely_frames = 0
         self._open_frames_left = 0
         self._closed_frames = 0
@@ -37,20 +39,22 @@ class SpeechGate:
     def forget_level(self) -> None:
         self._peak_db = TARGET_DB - MOST_GAIN_DB
 
-    def hears_speech(self, frame: Samples, level_db: float) -> bool:
-        self._peak_db = max(level_db, self._peak_db - PEAK_FALL_DB, TARGET_DB - MOST_GAIN_DB)
-        gain = 10 ** ((TARGET_DB - self._peak_db) / 20) / 32768
-        # One chunk a frame: its newest 32 ms. Feeding every sample was no more accurate.
-        self._chunks[self._waiting] = frame[-CHUNK_SAMPLES:] * gain
-        self._waiting += 1
-        frames_to_change = self._open_frames_left or CONFIRM_FRAMES - self._likely_frames
-        if self._waiting >= frames_to_change:
-            for description in describe(self._chunks[: self._waiting]):
-                self._step(self._detector.probability(description))
-            self._waiting = 0
-        return self._open_frames_left > 0
+    def hear(self, frames: Sequence[Samples], levels_db: Sequence[float]) -> list[bool]:
+        """Whether each frame is speech."""
+        for frame, level_db in zip(frames, levels_db, strict=True):
+            self._peak_db = max(level_db, self._peak_db - PEAK_FALL_DB, TARGET_DB - MOST_GAIN_DB)
+            self._gains.append(10 ** ((TARGET_DB - self._peak_db) / 20) / 32768)
+            # One chunk a frame: its newest 32 ms. Feeding every sample was no more accurate.
+            self._chunks.append(frame[-CHUNK_SAMPLES:])
+        if len(self._chunks) < (self._open_frames_left or CONFIRM_FRAMES - self._likely_frames):
+            return [self._open_frames_left > 0] * len(frames)
+        chunks = np.array(self._chunks, np.float32)
+        chunks *= np.array(self._gains, np.float32)[:, None]
+        self._chunks, self._gains = [], []
+        decisions = [self._step(self._detector.probability(each)) for each in describe(chunks)]
+        return decisions[-len(frames) :]
 
-    def _step(self, probability: float) -> None:
+    def _step(self, probability: float) -> bool:
         self._likely_frames = self._likely_frames + 1 if probability >= self._threshold else 0
         continues = self._open_frames_left > 0 and probability >= self._threshold / 2
         if continues or self._likely_frames >= CONFIRM_FRAMES:
@@ -62,3 +66,4 @@ class SpeechGate:
         if self._closed_frames >= RESET_FRAMES and probability < RESET_BELOW:
             self._detector = Detector()
             self._closed_frames = 0
+        return self._open_frames_left > 0

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.blocks import Dense
 from streamer.units import Floats, Ints
 
 CHUNK_SAMPLES = 512
@@ -23,37 +24,37 @@ HEADER_BYTES = 106  # of that file: its name, its version and the sizes of its l
 _WINDOWS = np.lib.stride_tricks.sliding_window_view(
     np.pad(np.arange(CHUNK_SAMPLES), 64, mode="reflect"), 256
 )[::128].copy()
+_ZERO, _HALF = np.array(0, "f"), np.array(0.5, "f")  # NumPy converts a plain number at each call
 
 
 class Convolution(NamedTuple):
     """One layer as a matrix product. Its input is flat, and `taps` says what each step sees."""
 
     taps: Ints  # (steps, inputs)
-    weights: Floats  # (inputs, outputs)
-    bias: Floats
+    dense: Dense
 
 
 class SileroWeights(NamedTuple):
-    fourier: Floats  # (256, 2 * 129): real and imaginary parts in turn
+    fourier: Dense  # from 256 samples to 129 real and imaginary parts in turn
     layers: list[Convolution]
-    lstm: Floats  # (2 * CELLS, 4 * CELLS)
-    lstm_bias: Floats
+    lstm_input: Dense
+    lstm_memory: Floats  # (CELLS, 4 * CELLS)
     output: Floats
     output_bias: float
 
 
 def describe(chunks: Floats) -> Floats:
-    """The part without a memory: from (chunks, CHUNK_SAMPLES) at full scale ±1 to (chunks, CELLS).
-
-    Each chunk has matrix products of its own, so its result does not depend on how many there are.
+    """The part without a memory: from (chunks, CHUNK_SAMPLES) at full scale ±1 to what each adds
+    to the LSTM's gates, (chunks, 4 * CELLS).
     """
     weights = _weights()
-    values = np.abs((chunks.take(_WINDOWS, axis=1) @ weights.fourier).view(np.complex64))
+    windows = chunks.take(_WINDOWS, axis=1).reshape(-1, weights.fourier.inputs)
+    values = np.abs(weights.fourier(windows).view(np.complex64))
     beyond = np.zeros((len(chunks), 1), np.float32)
-    for taps, matrix, bias in weights.layers:
+    for taps, dense in weights.layers:
         flat = np.concatenate([values.reshape(len(chunks), -1), beyond], axis=1)
-        values = np.maximum(flat.take(taps, axis=1) @ matrix + bias, 0)
-    return values[:, 0]
+        values = np.maximum(dense(flat.take(taps, axis=1).reshape(-1, dense.inputs)), _ZERO)
+    return weights.lstm_input(values)
 
 
 class Detector:
@@ -62,15 +63,19 @@ class Detector:
     def __init__(self) -> None:
         self._weights = _weights()
         self._hidden = self._cells = np.zeros(CELLS, np.float32)
+        self._gates = np.empty(4 * CELLS, np.float32)
+        self._sigmoids = self._gates[: 3 * CELLS]
+        self._each_gate = tuple(self._gates.reshape(4, CELLS))
 
     def probability(self, description: Floats) -> float:
         weights = self._weights
-        gates = np.concatenate([description, self._hidden]) @ weights.lstm + weights.lstm_bias
-        squashed = np.tanh(gates).reshape(4, CELLS)
-        admit, keep, _, show = squashed * 0.5 + 0.5  # the sigmoid of x is ½ tanh(x / 2) + ½
-        self._cells = keep * self._cells + admit * squashed[2]
+        np.tanh(self._hidden.dot(weights.lstm_memory) + description, self._gates)
+        self._sigmoids *= _HALF  # the sigmoid of x is ½ tanh(x / 2) + ½
+        self._sigmoids += _HALF
+        admit, keep, show, candidate = self._each_gate
+        self._cells = keep * self._cells + admit * candidate
         self._hidden = show * np.tanh(self._cells)
-        logit = float(np.maximum(self._hidden, 0) @ weights.output) + weights.output_bias
+        logit = float(np.maximum(self._hidden, _ZERO).dot(weights.output)) + weights.output_bias
         return 0.5 * math.tanh(logit / 2) + 0.5
 
 
@@ -88,14 +93,18 @@ def _weights() -> SileroWeights:
         )
         steps //= stride
     fourier = tensors["stft.forward_basis_buffer"].reshape(2, 129, 256).T.reshape(256, -1)
-    lstm = np.hstack([tensors["decoder.rnn.weight_ih"], tensors["decoder.rnn.weight_hh"]])
-    lstm_bias = tensors["decoder.rnn.bias_ih"] + tensors["decoder.rnn.bias_hh"]
-    halved = np.repeat(np.array([0.5, 0.5, 1, 0.5], np.float32), CELLS)  # for the three sigmoids
+    # The three sigmoids come first, and get half of their input.
+    order = np.arange(4 * CELLS).reshape(4, CELLS)[[0, 1, 3, 2]].ravel()
+    halved = np.repeat(np.array([0.5, 0.5, 0.5, 1], np.float32), CELLS)
+    from_input, from_memory, *biases = (
+        tensors[f"decoder.rnn.{name}"][order].T * halved
+        for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+    )
     return SileroWeights(
-        np.ascontiguousarray(fourier),
+        Dense(fourier),
         layers,
-        np.ascontiguousarray(lstm.T * halved),
-        lstm_bias * halved,
+        Dense(from_input, biases[0] + biases[1]),
+        np.ascontiguousarray(from_memory),
         tensors["decoder.decoder.2.weight"],
         tensors["decoder.decoder.2.bias"].item(),
     )
@@ -108,7 +117,7 @@ def _convolution(kernel: Floats, bias: Floats, steps: int, stride: int) -> Convo
     padded = np.pad(places, ((1, 1), (0, 0)), constant_values=-1)
     taps = np.array([padded[step : step + 3].ravel() for step in range(0, steps, stride)])
     used = (taps >= 0).any(axis=0)
-    return Convolution(taps[:, used].copy(), kernel.T.reshape(-1, outputs)[used], bias)
+    return Convolution(taps[:, used].copy(), Dense(kernel.T.reshape(-1, outputs)[used], bias))
 
 
 def _read_ggml(path: Path) -> dict[str, Floats]:

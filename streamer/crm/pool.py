@@ -67,8 +67,8 @@ class Space:
         if self.classes is None:
             return z
         scores = z @ self.classes[:-1] + self.classes[-1]
-        odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
-        return np.concatenate([z, odds * (CLASS_SCALE / odds.sum(axis=-1, keepdims=True))], axis=-1)
+        shares = np.exp(scores - np.logaddexp.reduce(scores, axis=-1, keepdims=True))
+        return np.concatenate([z, shares * CLASS_SCALE], axis=-1)
 
 
 class Onset(NamedTuple):
@@ -77,8 +77,8 @@ class Onset(NamedTuple):
     excess: float  # the share of a value that is chance, since it rests on a syllable or two
     bias: float  # a sentence starts higher and brighter than it goes on
 
-    def corrected(self, value: float, frames: int) -> float:
-        return value - max(1 - frames / ONSET_FRAMES, 0) * (self.excess * value + self.bias)
+    def error(self, value: float, frames: int) -> float:
+        return max(1 - frames / ONSET_FRAMES, 0) * (self.excess * value + self.bias)
 
 
 @dataclass(frozen=True, eq=False)

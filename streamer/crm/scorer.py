@@ -3,13 +3,17 @@
 import math
 from collections import deque
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
+from msgspec.structs import replace
 
 from streamer.crm.consensus import HISTORY_FRAMES, Consensus, Verdict
-from streamer.crm.pool import ONSET_FRAMES, Onset, Pool
+from streamer.crm.pool import ONSET_FRAMES, Pool
 from streamer.settings import ConsensusSettings
 from streamer.units import DIMENSIONS, FRAME_RATE, Floats, View
+
+Verdicts: TypeAlias = list[Verdict | None]  # along DIMENSIONS; None for one without members
 
 WARM_UP_FRAMES = 5  # of speech, before there is a value
 FEWEST_VOTES = 5  # before there is a concordance worth the name
@@ -28,58 +32,74 @@ class Panel:
     def seat(self, pool: Pool) -> None:
         """Takes a new pool as if it had been listening all along."""
         self._space, self._vote_every = pool.spaces[self._view], pool.vote_every
-        self._weights, self._biases = pool.matrix(self._view)
+        self._weights, self._biases = (part.astype(np.float32) for part in pool.matrix(self._view))
         arousal, valence = (len(pool.of(dimension, self._view)) for dimension in DIMENSIONS)
         rate = FRAME_RATE // pool.vote_every
         self._groups = [
             (columns, Consensus(size, self._rule, rate) if size else None)
             for columns, size in ((slice(arousal), arousal), (slice(arousal, None), valence))
         ]
+        # For each dimension, what takes the mean over those who voted last.
+        self._voters_mean = np.zeros((len(DIMENSIONS), arousal + valence))
         past = list(self._history)
         self._restart(past[:-1])
         if past:
-            self._vote(past[-1])
+            predictions = self._predict([self._history.pop()])
+            self._adopt(past[-1], predictions[0], self._votes(predictions)[0])
 
     def reset(self) -> None:
         self._history.clear()
         self._frames = 0
         self._restart([])
 
-    def update(self, features: Floats) -> list[Verdict | None]:
-        due = self._frames % self._vote_every == 0
-        self._frames += 1
-        if due:
-            self._history.append(features)
-            self._vote(features)
-        elif features.tobytes() != self._history[-1].tobytes():
-            changes = self._predict(features) - self._voted
-            return [
-                _moved(verdict, changes[columns])
-                for verdict, (columns, _) in zip(self._verdicts, self._groups, strict=True)
-            ]
-        return self._verdicts
+    def update(self, frames: Sequence[Floats]) -> list[Verdicts]:
+        """For the features of each of consecutive frames."""
+        due = range(-self._frames % self._vote_every, len(frames), self._vote_every)
+        self._frames += len(frames)
+        if not due and all(features is self._history[-1] for features in frames):
+            return [self._verdicts] * len(frames)
+        predictions = self._predict(frames)
+        votes = iter(self._votes(predictions[due.start :: due.step]) if due else ())
+        verdicts = []
+        for index, features in enumerate(frames):
+            if index in due:
+                self._adopt(features, predictions[index], next(votes))
+            if features is self._history[-1]:
+                verdicts.append(self._verdicts)
+            else:
+                changes = self._voters_mean.dot(predictions[index] - self._voted).tolist()
+                verdicts.append(list(map(_moved, self._verdicts, changes)))
+        return verdicts
 
-    def _vote(self, features: Floats) -> None:
-        self._voted = self._predict(features)
-        self._verdicts = [
-            self._verdict(consensus, self._voted[columns]) if consensus else None
+    def _votes(self, predictions: Floats) -> list[tuple[Verdict | None, ...]]:
+        each_dimension = (
+            consensus.update(predictions[:, columns]) if consensus else [None] * len(predictions)
             for columns, consensus in self._groups
-        ]
+        )
+        return list(zip(*each_dimension, strict=True))
 
-    def _verdict(self, consensus: Consensus, predictions: Floats) -> Verdict:
-        verdict = consensus.update(predictions)
-        if verdict.value is None and len(self._history) < FEWEST_VOTES:
-            return Verdict(float(predictions.mean()), 0.0, 1, np.ones(len(predictions), bool))
-        return verdict
+    def _adopt(self, features: Floats, predictions: Floats, vote: Sequence[Verdict | None]) -> None:
+        self._history.append(features)
+        self._voted, self._verdicts = predictions, list(vote)
+        for index, ((columns, _), verdict) in enumerate(zip(self._groups, vote, strict=True)):
+            if verdict is None:
+                continue
+            if verdict.value is None and len(self._history) < FEWEST_VOTES:
+                own = predictions[columns]
+                verdict = Verdict(float(own.mean()), 0.0, 1, np.ones(len(own), bool), len(own))
+                self._verdicts[index] = verdict
+            self._voters_mean[index, columns] = verdict.voters / verdict.count
 
-    def _predict(self, features: Floats) -> Floats:
-        predictions = self._space.standardise(features) @ self._weights + self._biases
-        if not math.isfinite(predictions.sum()):
+    def _predict(self, frames: Sequence[Floats]) -> Floats:
+        """(frames, members). Each frame is a matrix of one row, so the others change nothing."""
+        features = np.array(frames).reshape(-1, 1, len(self._space.mean))
+        predictions = (self._space.standardise(features) @ self._weights)[:, 0] + self._biases
+        if not math.isfinite(np.vdot(predictions, predictions)):
             raise FloatingPointError(f"The features of {self._view} are not numbers.")
         return predictions
 
     def _restart(self, past: list[Floats]) -> None:
-        predictions = self._predict(np.reshape(past, (-1, len(self._space.mean))))
+        predictions = self._predict(past)
         for columns, consensus in self._groups:
             if consensus:
                 consensus.restart(predictions[:, columns])
@@ -99,41 +119,47 @@ class Scorer:
         for panel in self._panels.values():
             panel.seat(pool)
 
-    def update(self, fresh: bool, features: dict[View, Floats]) -> list[Verdict | None] | None:
-        """A verdict for each of DIMENSIONS that has members, or None while warming up."""
+    def update(self, fresh: bool, frames: Sequence[dict[View, Floats]]) -> list[Verdicts | None]:
+        """For each of consecutive frames, or None while warming up.
+
+        `fresh` clears the short memory before the first.
+        """
         if fresh:
             self.frames = 0
             for panel in self._panels.values():
                 panel.reset()
-        self.frames += 1
-        verdicts = None
+        blended: list[Verdicts | None] = [None] * len(frames)
         for view, panel in self._panels.items():
-            if view in features:
-                own = panel.update(features[view])
-                verdicts = (
-                    list(map(_blended, verdicts, own, self._pool.blend[view])) if verdicts else own
+            present = [index for index, features in enumerate(frames) if view in features]
+            verdicts = panel.update([frames[index][view] for index in present]) if present else ()
+            for index, own in zip(present, verdicts, strict=True):
+                first = blended[index]
+                blended[index] = (
+                    list(map(_blended, first, own, self._pool.blend[view])) if first else own
                 )
-        if not verdicts or self.frames < WARM_UP_FRAMES:
-            return None
-        if self._pool.onsets and self.frames < ONSET_FRAMES:
-            return list(map(self._settled, verdicts, self._pool.onsets))
-        return verdicts
+        for index, early in enumerate(blended[: max(ONSET_FRAMES - 1 - self.frames, 0)]):
+            blended[index] = self._at_onset(early, self.frames + 1 + index)
+        self.frames += len(frames)
+        return blended
 
-    def _settled(self, verdict: Verdict | None, onset: Onset) -> Verdict | None:
-        if verdict is None or verdict.value is None:
-            return verdict
-        return verdict._replace(value=onset.corrected(verdict.value, self.frames))
+    def _at_onset(self, verdicts: Verdicts | None, frames: int) -> Verdicts | None:
+        if not verdicts or frames < WARM_UP_FRAMES:
+            return None
+        if not self._pool.onsets:
+            return verdicts
+        return [
+            _moved(verdict, -onset.error(verdict.value or 0, frames)) if verdict else None
+            for verdict, onset in zip(verdicts, self._pool.onsets, strict=True)
+        ]
 
 
 def _blended(first: Verdict | None, further: Verdict | None, share: float) -> Verdict | None:
     if first is None or first.value is None or further is None or further.value is None:
         return first
-    return Verdict(first.value + share * (further.value - first.value), *first[1:])
+    return _moved(first, share * (further.value - first.value))
 
 
-def _moved(verdict: Verdict | None, changes: Floats) -> Verdict | None:
-    """By the mean of its voters' `changes`."""
+def _moved(verdict: Verdict | None, change: float) -> Verdict | None:
     if verdict is None or verdict.value is None:
         return verdict
-    change = float(changes @ verdict.voters) / int(np.count_nonzero(verdict.voters))
-    return Verdict(verdict.value + change, *verdict[1:])
+    return replace(verdict, value=verdict.value + change)

@@ -2,13 +2,15 @@
 
 import math
 from collections import deque
+from collections.abc import Sequence
 from types import TracebackType
 from typing import NamedTuple, Self
 
+import msgspec
 import numpy as np
 
 from streamer.audio.gate import SpeechGate
-from streamer.features.llds import LldRows
+from streamer.features.llds import LldStream
 from streamer.features.smile import HOPS, SmileStream
 from streamer.messages import EncoderStatus
 from streamer.settings import SpeechSettings
@@ -21,9 +23,11 @@ DC_FRAMES = 50  # the memory of the DC offset's estimate
 DC_IGNORED = 32  # an offset under −60 dBFS does no harm, and may only be the estimate's noise
 POWER_DECAY = 0.6  # a frame
 TAKE_OVER = 2.0  # another microphone must be 3 dB louder to be heard instead
+_FLOOR_POWER = 10 ** (FLOOR_DB / 10)
+_ONES = np.ones(FRAME_SAMPLES)
 
 
-class Frame(NamedTuple):
+class Frame(msgspec.Struct, gc=False):
     """40 ms of input. Its newest LLD window is centred on its first sample."""
 
     seq: int
@@ -39,8 +43,10 @@ class Extractor:
 
     problem: str | None = None  # why it cannot work for now
 
-    def push(self, frame: Frame) -> Floats | None:
-        """The features as of this frame, or None while there are none."""
+    def push(self, frames: Sequence[Frame]) -> list[Floats | None]:
+        """The features as of each frame: the same array until they change, or None while there
+        are none. How the speech is cut into calls changes nothing.
+        """
         raise NotImplementedError
 
     def reset(self) -> None:
@@ -55,55 +61,58 @@ class Extractor:
         pass
 
 
-class FrontEnd:
-    """Gives the same frames however the audio is cut into blocks."""
+class Sifted(NamedTuple):
+    """Frames that wait for their LLDs."""
 
-    def __init__(
-        self, settings: SpeechSettings, smile: SmileStream | None = None, llds: bool = True
-    ) -> None:
+    frames: list[Frame]
+    fed: list[Samples]  # what openSMILE is to hear: the speech, and the pre-roll of each stretch
+    places: list[tuple[Frame, int]]  # of each speech frame in `fed`
+
+    @classmethod
+    def join(cls, parts: Sequence["Sifted"]) -> Self:
+        whole = cls([], [], [])
+        for frames, fed, places in parts:
+            whole.frames.extend(frames)
+            whole.places.extend((frame, len(whole.fed) + place) for frame, place in places)
+            whole.fed.extend(fed)
+        return whole
+
+    def take(self, rows: Floats) -> None:
+        """The LLD rows of `fed`."""
+        for frame, place in self.places:
+            frame.llds = rows[place * HOPS : (place + 1) * HOPS]
+
+
+class Sifter:
+    """Gives each frame its level, and its sound if it is speech, however the audio is cut."""
+
+    def __init__(self, settings: SpeechSettings) -> None:
         self.gate = SpeechGate(settings.threshold)
-        self._smile = (smile or SmileStream()) if llds else None
-        self._rows = LldRows()
         self._skipped: deque[Samples] = deque(maxlen=PRE_ROLL_FRAMES)
         self._dc_offset = 0.0
         self._frames_seen = 0
         self._channel: int | None = None
         self._powers: Floats = np.zeros(1)
 
-    def process(self, block: Samples, first_seq: int) -> list[Frame]:
-        """`block` is (frames, FRAME_SAMPLES), or (frames, FRAME_SAMPLES, microphones).
-
-        openSMILE gets its speech in one write.
-        """
-        frames = []
-        fed: list[Samples] = []
-        places = {}  # of each speech frame in `fed`
-        for index, audio in enumerate(block):
-            level_db, clipped, audio = self._condition(
-                audio if audio.ndim == 1 else self._nearest(audio)
-            )
-            if self.gate.hears_speech(audio, level_db):
-                fed += [*self._skipped, audio]
+    def sift(self, block: Samples, first_seq: int) -> Sifted:
+        """`block` is (frames, FRAME_SAMPLES), or (frames, FRAME_SAMPLES, microphones)."""
+        sifted, sounds, levels = Sifted([], [], []), [], []
+        for index in range(len(block)):
+            audio = block[index] if block.ndim == 2 else self._nearest(block[index])
+            level_db, clipped, audio = self._condition(audio)
+            sifted.frames.append(Frame(first_seq + index, level_db, clipped, channel=self._channel))
+            sounds.append(audio)
+            levels.append(level_db)
+        decisions = self.gate.hear(sounds, levels)
+        for frame, audio, is_speech in zip(sifted.frames, sounds, decisions, strict=True):
+            if is_speech:
+                frame.audio = audio
+                sifted.fed.extend((*self._skipped, audio))
+                sifted.places.append((frame, len(sifted.fed) - 1))
                 self._skipped.clear()
-                places[index] = len(fed) - 1
             else:
                 self._skipped.append(audio)
-            frames.append(Frame(first_seq + index, level_db, clipped, channel=self._channel))
-        llds = None
-        if fed and self._smile:
-            rows = self._rows.from_raw(self._smile.process(np.array(fed)))
-            llds = rows.reshape(len(fed), HOPS, -1)
-        for index, place in places.items():
-            own = None if llds is None else llds[place]
-            frames[index] = frames[index]._replace(audio=fed[place], llds=own)
-        return frames
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
-        if self._smile:
-            self._smile.close()
+        return sifted
 
     def _nearest(self, channels: Samples) -> Samples:
         """The loudest microphone's sound. Whatever the others hear then is that voice, leaking."""
@@ -116,14 +125,33 @@ class FrontEnd:
     def _condition(self, audio: Samples) -> tuple[float, bool, Samples]:
         """The level in dBFS, whether the frame clipped, and its audio without a DC offset."""
         samples = audio.astype(float)
-        energy = float(samples @ samples)
-        mean = float(samples.sum()) / FRAME_SAMPLES
-        clipped = energy >= CLIPPING**2 and bool(np.abs(samples).max() >= CLIPPING)
+        energy, mean = float(samples.dot(samples)), float(samples.dot(_ONES)) / FRAME_SAMPLES
+        clipped = audio.item(audio.argmax()) >= CLIPPING or audio.item(audio.argmin()) <= -CLIPPING
         power = (energy / FRAME_SAMPLES - mean * mean) / 32768**2
-        level_db = round(10 * math.log10(max(power, 10 ** (FLOOR_DB / 10))), 1)
+        level_db = round(100 * math.log10(power)) / 10 if power > _FLOOR_POWER else FLOOR_DB
 
-        self._frames_seen = min(self._frames_seen + 1, DC_FRAMES)
+        self._frames_seen += self._frames_seen < DC_FRAMES
         self._dc_offset += (mean - self._dc_offset) / self._frames_seen
         if abs(self._dc_offset) > DC_IGNORED:
             audio = np.rint(samples - self._dc_offset).clip(-32768, 32767).astype(np.int16)
         return level_db, clipped, audio
+
+
+class FrontEnd(Sifter):
+    """The same, with the LLDs of the speech."""
+
+    def __init__(self, settings: SpeechSettings, smile: SmileStream | None = None) -> None:
+        super().__init__(settings)
+        self._llds = LldStream(smile)
+
+    def process(self, block: Samples, first_seq: int) -> list[Frame]:
+        sifted = self.sift(block, first_seq)
+        if sifted.fed:
+            sifted.take(self._llds.process(np.array(sifted.fed)))
+        return sifted.frames
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self._llds.close()

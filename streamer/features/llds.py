@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from streamer.features.smile import LLDS
-from streamer.units import Floats
+from streamer.features.smile import LLDS, SmileStream
+from streamer.units import Floats, Samples
 
 # Columns, in the order of the sink in config/opensmile.conf.
 F0, RMS = 0, 8
@@ -17,19 +17,28 @@ _FLOORS = np.zeros(LLDS, np.float32)
 _FLOORS[[F0, RMS]] = 1e-6
 _FLOORS[[2, 3, 4, 6, *RASTA, 36, 37, 42, 47, 49, 50]] = 0.01
 _FLOORS[[38, 39, 40, 41, 43, 45]] = 30
+_RMS_FLOOR = _FLOORS[RMS : RMS + 1]
 _LOGGED = _FLOORS > 0
 
 
-class LldRows:
+class LldStream:
     """Remembers one row, since a delta is the step from the row before."""
 
-    def __init__(self) -> None:
-        self._previous = np.zeros((1, LLDS), np.float32)
+    def __init__(self, smile: SmileStream | None = None) -> None:
+        self._smile = smile or SmileStream()
+        self._previous: Floats = np.zeros((1, LLDS), np.float32)
 
-    def from_raw(self, raw: Floats) -> Floats:
-        """From (rows, LLDS) to (rows, 2 * LLDS). Only the RMS column still carries the gain."""
-        rows = raw / (raw[:, RMS : RMS + 1] + _FLOORS[RMS]) ** _GAIN_POWERS + _FLOORS
+    def process(self, audio: Samples) -> Floats:
+        """From (frames, FRAME_SAMPLES) to (frames * HOPS, 2 * LLDS).
+
+        Only the RMS column still carries the gain.
+        """
+        raw = self._smile.process(audio)
+        rows = raw / (raw[:, RMS : RMS + 1] + _RMS_FLOOR) ** _GAIN_POWERS + _FLOORS
         np.log(rows, out=rows, where=_LOGGED)
-        deltas = rows - np.concatenate([self._previous, rows[:-1]])
-        self._previous = rows[-1:]
-        return np.concatenate([rows, deltas], axis=1)
+        series = np.concatenate([self._previous, rows])
+        self._previous = series[-1:]
+        return np.concatenate([rows, rows - series[:-1]], axis=1)
+
+    def close(self) -> None:
+        self._smile.close()

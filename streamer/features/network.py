@@ -4,6 +4,7 @@ models/distil.py trains it, and models/README.md describes it.
 """
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from streamer.blocks import Dense
 from streamer.features.frontend import Extractor, Frame
 from streamer.files import BUNDLED
 from streamer.units import FRAME_S, FRAME_SAMPLES, SAMPLE_RATE, Floats, Samples
@@ -30,12 +32,7 @@ TAPS = 4
 DILATIONS = (1, 1, 2, 4)
 EPSILON = 1e-4
 
-# For each frame of a step: what is left of each frame up to it, and of the sums before the step.
-_AGES = np.subtract.outer(np.arange(STEP_FRAMES), np.arange(STEP_FRAMES))
-_LEFT = np.tril(DECAY**_AGES).astype(np.float32)
-_LEFT_OF_PAST = DECAY * _LEFT[:, 0]
-# For each block: the rows of its history that each frame's taps fall on.
-_TAPPED = [np.add.outer(np.arange(STEP_FRAMES), step * np.arange(TAPS)) for step in DILATIONS]
+_LEFT = (DECAY ** np.arange(STEP_FRAMES)[::-1]).astype(np.float32)  # of each frame, after its step
 
 
 def _mel_filters() -> Floats:
@@ -51,26 +48,20 @@ def _mel_filters() -> Floats:
     return np.array(triangles, np.float32).T
 
 
-_FILTERS = _mel_filters()
+_FILTERS = Dense(_mel_filters())
 _HANN = np.hanning(FFT_SAMPLES + 1)[:-1].astype(np.float32)
 
 
 def mel_power(sound: Samples | Floats) -> Floats:
     """(hops, BANDS): a row for each whole window."""
-    spectra = np.fft.rfft(sliding_window_view(sound, FFT_SAMPLES)[::HOP_SAMPLES] * _HANN)
-    power: Floats = (spectra.real**2 + spectra.imag**2) @ _FILTERS
-    return power
-
-
-class Dense(NamedTuple):
-    matrix: Floats  # (inputs, outputs)
-    bias: Floats
-
-    def __call__(self, x: Floats) -> Floats:
-        return x @ self.matrix + self.bias
+    hops = (len(sound) - OVERLAP_SAMPLES) // HOP_SAMPLES
+    spectra = np.fft.rfft(_windows(sound, hops, HOP_SAMPLES, FFT_SAMPLES) * _HANN)
+    return _FILTERS(np.square(np.abs(spectra)))
 
 
 class Weights(NamedTuple):
+    """A layer that a SiLU follows gives half of its output, which is what `_silu` takes."""
+
     stem: list[Dense]  # from 100 steps a second down to 25
     blocks: list[tuple[Floats, Dense, Dense]]  # a filter for each channel, then out and back in
     last: Dense
@@ -81,15 +72,17 @@ class Weights(NamedTuple):
 def load_weights(path: Path) -> Weights:
     with np.load(path) as stored:
 
-        def dense(name: str) -> Dense:
-            matrix, bias = stored[f"{name}.weight"].T, stored[f"{name}.bias"]
-            return Dense(matrix.astype(np.float32, order="C"), bias.astype(np.float32))
+        def dense(name: str, scale: float = 1) -> Dense:
+            matrix, bias = (stored[f"{name}.{part}"].astype("f") for part in ("weight", "bias"))
+            matrix *= scale
+            return Dense(matrix.T, bias * scale)
 
+        stem = [dense("stem.0", 0.5), dense("stem.1", 0.5)]
         blocks = [
-            (taps, dense(f"widen.{index}"), dense(f"narrow.{index}"))
+            (taps, dense(f"widen.{index}", 0.5), dense(f"narrow.{index}"))
             for index, taps in enumerate(stored["taps"].astype(np.float32))
         ]
-        return Weights([dense("stem.0"), dense("stem.1")], blocks, dense("last"), dense("head"))
+        return Weights(stem, blocks, dense("last", 0.5), dense("head"))
 
 
 class SmallNetwork(Extractor):
@@ -100,44 +93,56 @@ class SmallNetwork(Extractor):
         self.reset()
 
     def reset(self) -> None:
-        self._unheard: list[Samples] = [np.zeros(OVERLAP_SAMPLES, np.int16)]
+        self._unheard = bytearray(2 * OVERLAP_SAMPLES)
         self._pasts: dict[int, Floats] = {}  # each layer's latest inputs
-        self._count = self._level = np.float32(0)
-        self._sums = np.zeros((2, len(self._weights.last.bias)), np.float32)
+        self._count = self._level = 0.0
+        self._sums = np.zeros((2, self._weights.last.outputs), np.float32)
         self._features: Floats | None = None
 
-    def push(self, frame: Frame) -> Floats | None:
-        assert frame.audio is not None
-        self._unheard.append(frame.audio.copy())
-        if len(self._unheard) > STEP_FRAMES:
-            sound = np.concatenate(self._unheard)
-            self._unheard = [sound[-OVERLAP_SAMPLES:]]
-            self._step(mel_power(sound).reshape(STEP_FRAMES, -1))
-        return self._features
+    def push(self, frames: Sequence[Frame]) -> list[Floats | None]:
+        before = len(self._unheard) // (2 * FRAME_SAMPLES)
+        for frame in frames:
+            assert frame.audio is not None
+            self._unheard += frame.audio.tobytes()
+        features = [self._features]
+        if steps := (before + len(frames)) // STEP_FRAMES:
+            size = 2 * FRAME_SAMPLES * STEP_FRAMES * steps
+            sound = np.frombuffer(self._unheard[: size + 2 * OVERLAP_SAMPLES], np.int16)
+            del self._unheard[:size]
+            features += list(self._steps(mel_power(sound).reshape(-1, HOPS * BANDS)))
+            self._features = features[-1]
+        return [features[(before + n) // STEP_FRAMES] for n in range(1, len(frames) + 1)]
 
-    def _step(self, power: Floats) -> None:
-        counts = self._count * _LEFT_OF_PAST + _LEFT.sum(axis=1)
-        levels = self._level * _LEFT_OF_PAST + _LEFT @ power.mean(axis=1)
-        self._count, self._level = counts[-1], levels[-1]
-        levelled = power / (levels / counts + EPSILON)[:, None]
+    def _steps(self, power: Floats) -> Floats:
+        """From a row for each frame to a row for each step."""
+        counts, levels = [], []
+        for total in power.sum(axis=1).tolist():
+            self._count = self._count * DECAY + 1
+            self._level = self._level * DECAY + total / (HOPS * BANDS)
+            counts.append(self._count)
+            levels.append(self._level / self._count + EPSILON)
+        levelled = power / np.array(levels, np.float32)[:, None]
         states = self._layers(np.log10(levelled + FLOOR) + 1.5)
 
-        self._sums = self._sums * _LEFT_OF_PAST[-1] + _LEFT[-1] @ np.array([states, states**2])
-        mean, square = self._sums / self._count
-        deviation = np.sqrt(np.maximum(square - mean**2, 0) + EPSILON)
-        features = self._weights.head(np.concatenate([mean, deviation]))
-        # Their length tells mostly how few syllables they rest on, and how odd the sound is.
-        self._features = features / np.sqrt(features @ features / FEATURES + EPSILON)
+        states = states.reshape(-1, 1, STEP_FRAMES, states.shape[1])
+        moments = _LEFT @ np.concatenate([states, states * states], axis=1)
+        for sums, count in zip(moments, counts[STEP_FRAMES - 1 :: STEP_FRAMES], strict=True):
+            self._sums = self._sums * DECAY**STEP_FRAMES + sums
+            np.divide(self._sums, count, out=sums)
+        mean, square = moments[:, 0], moments[:, 1]
+        deviation = np.sqrt(np.maximum(square - mean * mean, 0) + EPSILON)
+        # Their length would tell how few syllables they rest on, and how odd the sound is.
+        return _unit(self._weights.head(np.concatenate([mean, deviation], axis=1)))
 
     def _layers(self, x: Floats) -> Floats:
         stem, blocks, last, _ = self._weights
         for index, layer in enumerate(stem):
-            pairs = self._after_past(index, x.reshape(-1, len(layer.matrix) // 2), 1)
-            x = _silu(layer(np.concatenate([pairs[:-1], pairs[1:]], axis=1)))
+            pairs = self._after_past(index, x.reshape(-1, layer.inputs // 2), 1)
+            x = _silu(layer(_windows(pairs, len(pairs) - 1, layer.inputs // 2, layer.inputs)))
         for index, (taps, widen, narrow) in enumerate(blocks):
-            rows = _TAPPED[index]
-            history = self._after_past(len(stem) + index, _normed(x), rows[0, -1])
-            x += narrow(_silu(widen((history[rows] * taps).sum(axis=1))))
+            history = self._after_past(len(stem) + index, _normed(x), (TAPS - 1) * DILATIONS[index])
+            tapped = _windows(history, TAPS, DILATIONS[index] * x.shape[1], x.size)
+            x += narrow(_silu(widen((tapped.reshape(TAPS, *x.shape) * taps[:, None]).sum(axis=0))))
         return _silu(last(_normed(x)))
 
     def _after_past(self, layer: int, x: Floats, rows: int) -> Floats:
@@ -150,14 +155,27 @@ class SmallNetwork(Extractor):
         return history
 
 
+def _windows(values: Samples | Floats, count: int, hop: int, length: int) -> Floats:
+    """(count, length), as a view of the flat values. NumPy's own function costs ten times more."""
+    flat = values.ravel()
+    return np.ndarray(
+        (count, length), flat.dtype, flat.data, 0, (hop * flat.itemsize, flat.itemsize)
+    )
+
+
+def _unit(x: Floats) -> Floats:
+    """Each row with a mean square of 1."""
+    unit: Floats = x / np.sqrt(np.vecdot(x, x) / x.shape[1] + EPSILON)[:, None]
+    return unit
+
+
 def _normed(x: Floats) -> Floats:
-    centred = x - x.sum(axis=1, keepdims=True) / x.shape[1]
-    normed: Floats = centred / np.sqrt(np.vecdot(centred, centred) / x.shape[1] + EPSILON)[:, None]
-    return normed
+    return _unit(x - x.sum(axis=1, keepdims=True) / x.shape[1])
 
 
-def _silu(x: Floats) -> Floats:
-    """x · sigmoid(x), in a form that cannot overflow."""
-    half = x / 2
-    result: Floats = half + half * np.tanh(half)
+def _silu(half: Floats) -> Floats:
+    """x · sigmoid(x) from x / 2, in a form that cannot overflow."""
+    result: Floats = np.tanh(half)
+    result *= half
+    result += half
     return result

@@ -116,7 +116,8 @@ class Engine:
         del self._callback  # it refers back to self
 
     def _write(self, data: bytes) -> None:
-        if not self._smile.external_audio_source_write_data("input", data):
+        write = binding().smileapi.smile_extaudiosource_write_data
+        if write(self._smile._smileobj, b"input", data, len(data)):
             raise RuntimeError("openSMILE refused audio")
 
     def _receive(self, data: Any, rows: int, columns: int, _meta: Any, _user: Any) -> int:
@@ -146,7 +147,8 @@ class SmileStream:
             self._engine.process(np.array(self._recent))
             return np.concatenate([before, self.process(audio[remaining:])])
         self._age_frames += len(audio)
-        self._recent.extend(audio)
+        if remaining - len(audio) < HANDOVER_FRAMES:
+            self._recent.extend(audio)
         return self._engine.process(audio)
 
     def close(self) -> None:

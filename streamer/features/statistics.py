@@ -6,6 +6,7 @@ voiced rows only. No statistic depends on the microphone's gain or on earlier sp
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ _LOUD, _LOUD_VOICED, _LOUD_SUSTAINED, _SUSTAINED, _EVEN = range(5)
 _VALUE, _DELTA, _SQUARE = (np.arange(LLDS) + block * LLDS for block in range(3))
 _ONE, _GLIDE, _GLIDE_SIZE, _VOICED, _ONSET = range(3 * LLDS, 3 * LLDS + 5)
 _TERMS = _ONSET + 1
+_DECISIVE = np.array([F0, RMS, LLDS + F0])  # the columns that the weights follow
 
 _is_pitch = np.isin(np.arange(LLDS), PITCH_BOUND)
 _VALUE_WEIGHTS = np.where(_is_pitch, _LOUD_VOICED, _LOUD)
@@ -55,32 +57,35 @@ _START *= 1e-9  # far less than one row of the quietest speech
 
 class VoiceStatistics(Extractor):
     def __init__(self) -> None:
-        self._terms = np.ones((HOPS, _TERMS))
-        self._sums = np.zeros_like(_START)
+        self.reset()
 
     def reset(self) -> None:
-        self._sums[:] = 0
+        self._sums: Floats = np.zeros_like(_START)
 
-    def push(self, frame: Frame) -> Floats | None:
-        if (llds := frame.llds) is None:
-            return None
-        weights, extras = [], []
-        for log_f0, log_rms, step in llds[:, (F0, RMS, LLDS + F0)].tolist():
-            amplitude, voiced = math.exp(log_rms), log_f0 > 0
-            sustained = voiced and step < VOICING_STEP
-            glide = max(-MAX_GLIDE, min(MAX_GLIDE, step))
-            weights.append((amplitude, amplitude * voiced, amplitude * sustained, sustained, 1))
-            extras.append((glide, abs(glide), voiced, voiced and not sustained))
-        terms, values = self._terms, self._terms[:, :LLDS]
-        values[:] = llds[:, :LLDS]
-        np.abs(llds[:, LLDS:], out=terms[:, LLDS : 2 * LLDS])
-        np.square(values, out=terms[:, 2 * LLDS : _ONE])
-        terms[:, _GLIDE:] = extras
-        self._sums *= DECAY
-        self._sums += np.array(weights).T @ terms
+    def push(self, frames: Sequence[Frame]) -> list[Floats | None]:
+        llds = np.array([frame.llds for frame in frames], float)
+        cells: list[float] = []  # for each row: its weights, and its terms from _ONE on
+        for log_f0, log_rms, step in llds.take(_DECISIVE, axis=2).reshape(-1, 3).tolist():
+            amplitude = math.exp(log_rms)
+            glide = MAX_GLIDE if step > MAX_GLIDE else -MAX_GLIDE if step < -MAX_GLIDE else step
+            voiced = 1.0 if log_f0 > 0 else 0.0
+            sustained = voiced if step < VOICING_STEP else 0.0
+            cells += amplitude, amplitude * voiced, amplitude * sustained, sustained, 1.0
+            cells += 1.0, glide, abs(glide), voiced, voiced - sustained
+        table = np.array(cells).reshape(len(frames), HOPS, -1)
+        weights, extras = table[..., : _EVEN + 1], table[..., _EVEN + 1 :]
+        values, deltas = llds[..., :LLDS], llds[..., LLDS:]
+        terms = np.concatenate([values, np.abs(deltas), values * values, extras], axis=2)
+        sums = weights.mT @ terms
+        for index in range(len(frames)):
+            own = sums[index]
+            own += self._sums * DECAY
+            self._sums = own
 
-        sums = self._sums + _START
-        means = sums.take(_NUMERATORS) / sums.take(_DENOMINATORS)
-        means[:LLDS] = np.sqrt(np.abs(means[:LLDS] - means[LLDS : 2 * LLDS] ** 2))
-        means[LLDS + RMS] -= means[-1]  # the level becomes how far the loud rows stand out
-        return means.take(_KEPT).astype(np.float32)
+        sums = (sums + _START).reshape(len(frames), -1)
+        means = sums.take(_NUMERATORS, axis=1) / sums.take(_DENOMINATORS, axis=1)
+        squares, plain = means[:, :LLDS], means[:, LLDS : 2 * LLDS]
+        np.sqrt(np.abs(squares - plain * plain), out=squares)
+        plain[:, RMS] -= means[:, -1]  # the level becomes how far the loud rows stand out
+        features = means.take(_KEPT, axis=1).astype(np.float32)
+        return [features[index] for index in range(len(frames))]

@@ -1,13 +1,14 @@
 """Speech as features: one frame at a time, and the whole tracks that training keeps."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from streamer.crm.scorer import Scorer
+from streamer.blocks import BLOCK_FRAMES
+from streamer.crm.scorer import Scorer, Verdicts
 from streamer.features.frontend import Frame
 from streamer.features.views import VIEWS
 from streamer.settings import Settings
@@ -33,19 +34,21 @@ class Listener:
         self.extractors = {view: VIEWS[view].extractor(settings, live) for view in views}
         self._last_seq: int | None = None
 
-    def hear(self, frame: Frame) -> Heard | None:
-        """None unless the frame is speech."""
-        if frame.llds is None or frame.level_db is None:
-            return None
-        fresh = self._last_seq is None or frame.seq - self._last_seq > MEMORY_FRAMES
-        self._last_seq = frame.seq
-        features = {}
-        for view, extractor in self.extractors.items():
-            if fresh:
-                extractor.reset()
-            if (vector := extractor.push(frame)) is not None:
-                features[view] = vector
-        return Heard(frame.seq, fresh, frame.level_db, features)
+    def hear(self, frames: Iterable[Frame]) -> Iterator[list[Heard]]:
+        """The speech among these frames, in stretches of which only the first can be fresh."""
+        stretch: list[Frame] = []
+        fresh = False
+        for frame in frames:
+            if frame.llds is None:
+                continue
+            if self._last_seq is None or frame.seq - self._last_seq > MEMORY_FRAMES:
+                if stretch:
+                    yield self._extract(stretch, fresh)
+                stretch, fresh = [], True
+            stretch.append(frame)
+            self._last_seq = frame.seq
+        if stretch:
+            yield self._extract(stretch, fresh)
 
     def forget(self) -> None:
         """Clears the short memory."""
@@ -54,6 +57,19 @@ class Listener:
     def close(self) -> None:
         for extractor in self.extractors.values():
             extractor.close()
+
+    def _extract(self, frames: list[Frame], fresh: bool) -> list[Heard]:
+        speech = [
+            Heard(frame.seq, fresh and frame is frames[0], frame.level_db or 0.0, {})
+            for frame in frames
+        ]
+        for view, extractor in self.extractors.items():
+            if fresh:
+                extractor.reset()
+            for heard, vector in zip(speech, extractor.push(frames), strict=True):
+                if vector is not None:
+                    heard.features[view] = vector
+        return speech
 
 
 @dataclass(frozen=True)
@@ -76,19 +92,23 @@ class Track:
         features = {view: values[rows] for view, values in self.features.items()}
         return type(self)(self.seq[rows], self.fresh[rows], self.level_db[rows], features)
 
+    def verdicts(self, scorer: Scorer) -> Iterator[Verdicts | None]:
+        """For each frame."""
+        cuts = {*np.flatnonzero(self.fresh).tolist(), *range(0, len(self), BLOCK_FRAMES), len(self)}
+        for start, stop in pairwise(sorted(cuts)):
+            frames: list[dict[View, Floats]] = [{} for _ in range(start, stop)]
+            for view, rows in self.features.items():
+                for row in np.flatnonzero(~np.isnan(rows[start:stop, 0])).tolist():
+                    frames[row][view] = rows[start + row]
+            yield from scorer.update(bool(self.fresh[start]), frames)
+
     def values(self, scorer: Scorer) -> Floats:
         """(frames, 2) along DIMENSIONS, with NaN where there is none."""
-        values = np.full((len(self), len(DIMENSIONS)), np.nan)
-        for row, fresh in enumerate(self.fresh.tolist()):
-            features = {
-                view: rows[row]
-                for view, rows in self.features.items()
-                if not math.isnan(rows[row, 0])
-            }
-            for column, verdict in enumerate(scorer.update(fresh, features) or ()):
-                if verdict and verdict.value is not None:
-                    values[row, column] = verdict.value
-        return values.clip(-1, 1)
+        values = [
+            [verdict and verdict.value for verdict in verdicts or (None, None)]
+            for verdicts in self.verdicts(scorer)
+        ]
+        return np.array(values, float).reshape(-1, len(DIMENSIONS)).clip(-1, 1)
 
     @classmethod
     def of(cls, speech: Sequence[Heard], views: Sequence[View]) -> Self:

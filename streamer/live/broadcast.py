@@ -89,8 +89,8 @@ class Broadcast:
             "source": self._source,
             "run": self.run,
             "speaker": self.speaker,
-            "t": round(time.time() - now + t_mono, 6),
-            "t_mono": round(t_mono, 6),
+            "t": round((time.time() - now + t_mono) * 1e6) / 1e6,
+            "t_mono": round(t_mono * 1e6) / 1e6,
         }
 
     def _send(self, message: Message) -> None:

@@ -159,7 +159,7 @@ class Worker(Broadcast):
         return any(start < t_mono + FRAME_S for start, _ in self._pauses)
 
     def _tell_news(self, t_mono: float | None = None) -> None:
-        settled, self._pipeline.settled = self._pipeline.settled, []
+        settled = self._pipeline.take_settled() if self.taps else ()
         for tap in self.taps:
             for owner, heard in settled:
                 tap(owner, heard)

@@ -54,7 +54,7 @@ class Monitor:
             news = self._session.add_event(message)
         else:
             self._session.add_status(message)
-            news = self._session.summary()
+            news = self._session.summary() if self._server.watched else None
         if self._server.watched:
             self._server.broadcast({"topic": message.topic, **msgspec.structs.asdict(message)})
             if news:

@@ -69,9 +69,14 @@ class Enrolment:
         return round(self._talking * FRAME_S, 2)
 
     @property
+    def ends_by_itself(self) -> bool:
+        """One from a file ends with that."""
+        return self.needed_s < math.inf
+
+    @property
     def is_over(self) -> bool:
         """They have talked for long enough, or have come to the end of what they had to say."""
-        if self.needed_s == math.inf:  # a file, which has an end of its own
+        if not self.ends_by_itself:
             return False
         if self.speech_s < MIN_SPEECH_S:
             return self._silent >= GIVE_UP_SILENCE

@@ -215,8 +215,8 @@ def voting(track: Track, pool: Pool, base: Pool, settings: Settings) -> Floats:
     scorer = Scorer(pool, [pool.main], settings.consensus)
     firsts = [len(base.of(dimension)) for dimension in DIMENSIONS]
     votes, chances = np.zeros((2, len(DIMENSIONS)))
-    for fresh, features in zip(track.fresh.tolist(), track.features[pool.main], strict=True):
-        for column, verdict in enumerate(scorer.update(fresh, {pool.main: features}) or ()):
+    for verdicts in track.verdicts(scorer):
+        for column, verdict in enumerate(verdicts or ()):
             if verdict:
                 learned = verdict.voters[firsts[column] :]
                 votes[column] += np.count_nonzero(learned)

@@ -6,20 +6,10 @@ from streamer.audio.silero import CHUNK_SAMPLES, Detector, describe
 from tests.support.speech import demo
 
 
-class EagerGate(SpeechGate):
-    """Asks the detector about every frame at once."""
-
-    def hears_speech(self, frame, level_db):
-        super().hears_speech(frame, level_db)
-        if self._waiting:
-            self._step(self._detector.probability(describe(self._chunks[:1])[0]))
-            self._waiting = 0
-        return self._open_frames_left > 0
-
-
-def decisions(gate, frames):
-    levels_db = 10 * np.log10(frames.var(axis=1) / 32768**2 + 1e-12)
-    return [gate.hears_speech(*both) for both in zip(frames, levels_db, strict=True)]
+def decisions(threshold, frames, at_once):
+    gate, levels_db = SpeechGate(threshold), 10 * np.log10(frames.var(axis=1) / 32768**2 + 1e-12)
+    blocks = (slice(start, start + at_once) for start in range(0, len(frames), at_once))
+    return [each for block in blocks for each in gate.hear(frames[block], levels_db[block])]
 
 
 def test_the_detector_agrees_with_the_engine_that_its_weights_come_with():
@@ -39,6 +29,6 @@ def test_frames_that_wait_change_no_decision(threshold):
     frames = demo().reshape(-1, 640)
     chopped = frames * (rng.random((len(frames), 1)) < 0.7) + rng.normal(0, 200, frames.shape)
     sound = np.concatenate([frames, chopped.astype(np.int16)])
-    eager = decisions(EagerGate(threshold), sound)
+    eager = decisions(threshold, sound, len(sound))  # the detector hears every frame
     assert np.count_nonzero(np.diff(eager)) > 15
-    assert decisions(SpeechGate(threshold), sound) == eager
+    assert decisions(threshold, sound, 1) == decisions(threshold, sound, 2) == eager

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import astuple
 
 from streamer.crm.ccc import ccc, pearson
-from streamer.crm.consensus import REFRESH_FRAMES, TIE, Consensus
+from streamer.crm.consensus import REFRESH_S, TIE, Consensus
 from streamer.settings import PAPER, ConsensusSettings, load_settings
 
 
@@ -56,8 +57,7 @@ def assert_literal(verdict, history, quorum):
 
 def follow(history, quorum, every=23):
     consensus = Consensus(history.shape[1], ConsensusSettings(quorum, extrapolate=True))
-    for frame, predictions in enumerate(history):
-        verdict = consensus.update(predictions)
+    for frame, verdict in enumerate(consensus.update(history)):
         if frame % every == 0 or frame in (1, 2, 24, 25, 26, 199, 200, 201):
             assert_literal(verdict, history[: frame + 1], quorum)
     return verdict
@@ -73,7 +73,17 @@ def test_matches_the_paper(models, quorum):
 def test_matches_the_paper_on_any_input(seed, models, frames):
     history = wandering(seed, frames, models)
     consensus = Consensus(models, load_settings(PAPER).consensus)
-    assert_literal([consensus.update(row) for row in history][-1], history, 0)
+    assert_literal(consensus.update(history)[-1], history, 0)
+
+
+@given(st.integers(0, 10_000), st.integers(1, 40), st.lists(st.integers(0, 230), max_size=6))
+def test_how_the_frames_are_cut_changes_no_bit(seed, models, cuts):
+    def verdicts(blocks):
+        consensus = Consensus(models, load_settings(PAPER).consensus)
+        return [astuple(each)[:3] for block in blocks for each in consensus.update(block)]
+
+    history = wandering(seed, 230, models)
+    assert verdicts(np.split(history, sorted(cuts))) == verdicts(history[:, None])
 
 
 @pytest.mark.parametrize("levels", [(0.3, 0.3, 0.3), (0.1, 0.2, 0.6)])
@@ -91,7 +101,7 @@ def test_tied_models_vote_together():
 def test_without_extrapolation_the_value_is_the_voters_mean():
     history = wandering(4, 60, 5)
     consensus = Consensus(5, ConsensusSettings(0.5, extrapolate=False))
-    verdict = [consensus.update(row) for row in history][-1]
+    verdict = consensus.update(history)[-1]
     assert verdict.value == pytest.approx(history[-1, literal(history, 0.5)[3]].mean())
 
 
@@ -103,21 +113,20 @@ def test_opposed_models_give_no_value():
 
 def test_no_drift_after_a_week():
     """Each refresh wipes all rounding, so every minute of a week starts as the second one does."""
-    minute = wandering(2, REFRESH_FRAMES, 4)
+    minute = wandering(2, REFRESH_S * 25, 4)
     consensus = Consensus(4, load_settings(PAPER).consensus)
-    for row in minute * 1e6:  # leaves more rounding in the sums than a week of real values
-        consensus.update(row)
-    ends = [[consensus.update(row) for row in minute][-1] for _ in range(3)]
-    assert ends[1][:3] == ends[2][:3]  # bit for bit
+    consensus.update(minute * 1e6)  # leaves more rounding in the sums than a week of real values
+    ends = [consensus.update(minute)[-1] for _ in range(3)]
+    assert astuple(ends[1])[:3] == astuple(ends[2])[:3]  # bit for bit
     assert_literal(ends[2], minute, 0)
 
 
 def test_restart_continues_as_if_the_history_had_been_pushed():
     history = wandering(3, 120, 4)
     consensus = Consensus(4, ConsensusSettings(0.5, extrapolate=True))
-    consensus.update(np.full(4, 9.0))
+    consensus.update(np.full((1, 4), 9.0))
     consensus.restart(history[:-1])
-    assert_literal(consensus.update(history[-1]), history, 0.5)
+    assert_literal(consensus.update(history[-1:])[0], history, 0.5)
 
 
 @given(st.integers(0, 10_000))

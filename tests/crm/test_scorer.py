@@ -21,7 +21,7 @@ def pool_of(seed, **fields):
 
 
 def arousal(scorer, rows, fresh=True):
-    verdicts = [scorer.update(fresh and not n, {"v": row}) for n, row in enumerate(rows)]
+    verdicts = scorer.update(fresh, [{"v": row} for row in rows])
     return np.array([each[0].value if each else None for each in verdicts], float)
 
 
@@ -29,7 +29,7 @@ def test_between_votes_the_value_follows_the_last_voters():
     pool = pool_of(0, vote_every=5)
     values = arousal(Scorer(pool, ["v"], RULE), FEATURES)
     predictions, consensus = pool.predict(FEATURES, "arousal", "v"), Consensus(8, RULE, rate=5)
-    voters = np.repeat([consensus.update(row).voters for row in predictions[::5]], 5, axis=0)
+    voters = np.repeat([vote.voters for vote in consensus.update(predictions[::5])], 5, axis=0)
     assert not voters.all()
     np.testing.assert_allclose(values[25:], np.mean(predictions, axis=1, where=voters)[25:])
 

@@ -11,7 +11,7 @@ from tests.support.speech import silence, speech
 def heard(samples, network=None):
     network = network or SmallNetwork()
     frames = samples.reshape(-1, FRAME_SAMPLES)
-    return [network.push(Frame(seq, 0.0, False, audio)) for seq, audio in enumerate(frames)]
+    return network.push([Frame(seq, 0.0, False, audio) for seq, audio in enumerate(frames)])
 
 
 def test_numpy_gives_what_pytorch_gave():

@@ -5,6 +5,7 @@ import time
 from contextlib import ExitStack, closing
 from functools import cache
 
+import msgspec
 import psutil
 import pytest
 from msgspec.structs import asdict
@@ -47,7 +48,7 @@ class Bench:
 
     def play(self, frames):
         for frame in frames:
-            self.worker.process(frame._replace(seq=self.seq), time.perf_counter())
+            self.worker.process(msgspec.structs.replace(frame, seq=self.seq), time.perf_counter())
             self.seq += 1
 
     def until(self, **expected):

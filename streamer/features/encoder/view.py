@@ -5,6 +5,7 @@ import logging
 import math
 import queue
 from collections import deque
+from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
@@ -60,8 +61,10 @@ class EncoderView(Extractor):
                 self.close()
                 raise UserError(problem)
 
-    def push(self, frame: Frame) -> Floats | None:
-        """The current features: the same array until they change. None if there are none."""
+    def push(self, frames: Sequence[Frame]) -> list[Floats | None]:
+        return [self._push(frame) for frame in frames]
+
+    def _push(self, frame: Frame) -> Floats | None:
         if self.problem or frame.audio is None:
             self.reset()
             return None

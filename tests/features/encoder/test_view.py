@@ -26,9 +26,8 @@ def frames(seconds, start_s=0):
 def heard(view, audio):
     """A row for each frame, of NaN where there are no features."""
     absent = np.full(VIEWS[WHISPER].size, np.nan)
-    return np.array(
-        [absent if (row := view.push(Frame(0, audio=frame))) is None else row for frame in audio]
-    )
+    rows = [row for frame in audio for row in view.push([Frame(0, audio=frame)])]
+    return np.array([absent if row is None else row for row in rows])
 
 
 def keeping_pace(view, audio):
