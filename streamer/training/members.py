@@ -106,7 +106,7 @@ class DimensionTrainer:
             for view in shared
         }
         scale = _Scale(list(folds.values()), self._plan.settings.calibrate)
-        gains, shares = self._blend(held_out, scale)
+        gains, shares = self._blend(held_out, scale, [f.moments(0) for f in folds.values()])
 
         members, models = [], {}
         for view, gain in gains.items():
@@ -177,13 +177,12 @@ class DimensionTrainer:
         return wide
 
     def _blend(
-        self, held_out: dict[View, Floats], scale: "_Scale"
+        self, held_out: dict[View, Floats], scale: "_Scale", tests: Sequence[Floats]
     ) -> tuple[dict[View, float], dict[View, float]]:
         """Each view's gain, and each further view's share: the best on speakers held out."""
         main, *further = held_out
         gains, shares = {main: scale.gain_for(held_out[main])}, {}
         blended = scale.stretched(held_out[main], gains[main])
-        tests = [fold.moments(0) for fold in scale.folds]
         for view in further:
             gains[view] = scale.gain_for(held_out[view])
             step = scale.stretched(held_out[view], gains[view]) - blended
@@ -219,7 +218,9 @@ class _Scale:
     """Regression and averaging both shrink the scale. This gives back that of the ratings."""
 
     def __init__(self, folds: list[Evidence], calibrate: bool) -> None:
-        self.folds, self._calibrate = folds, calibrate
+        self._calibrate = calibrate
+        self._tests = [fold.moments() for fold in folds]
+        self._weights = [fold.weight for fold in folds]
         moments = total_of(fold.view(slice(0, 0)) for fold in folds).moments()
         self._centre = moments[-2, -1]
         self._variance = moments[-1, -1] - self._centre**2
@@ -228,11 +229,9 @@ class _Scale:
         """`held_out` has a model for each fold, which never met it."""
         if not self._calibrate:
             return 1.0
-        fits = [agreement(m, fold.moments()) for m, fold in zip(held_out, self.folds, strict=True)]
-        spread = np.average(
-            [fit.var_x + (fit.mean_x - self._centre) ** 2 for fit in fits],
-            weights=[fold.weight for fold in self.folds],
-        )
+        fits = [agreement(*pair) for pair in zip(held_out, self._tests, strict=True)]
+        spreads = [fit.var_x + (fit.mean_x - self._centre) ** 2 for fit in fits]
+        spread = np.average(spreads, weights=self._weights)
         return min(float(np.sqrt(self._variance / (spread + 1e-9))), MAX_GAIN)
 
     def stretched(self, models: Floats, gain: float) -> Floats:

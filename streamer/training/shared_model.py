@@ -48,9 +48,9 @@ class Evidence(NamedTuple):
 
     def moments(self, kept_offset: float = 1.0) -> Floats:
         """With each speaker drawn toward the mean of all, to that share of their distance."""
-        centre = self.means[-2] / self.weight
-        between = self.means / self.weight - np.outer(centre, centre)
-        moments: Floats = self.frames / self.weight - (1 - kept_offset**2) * between
+        moments: Floats = self.frames / self.weight
+        if removed := 1 - kept_offset**2:
+            moments -= removed * _covariance(self.means / self.weight)
         return moments
 
 
@@ -74,14 +74,15 @@ def fit_shared(folds: Sequence[Evidence], knowledge: Knowledge) -> Shared:
     """A ridge regression, pulled toward the prior at the scale that suits the ratings."""
     total = total_of(folds)
     if len(folds) == 1:  # nobody to hold out
-        model = _ridge(total.moments(KEPT_OFFSET), knowledge, USUAL_PENALTY)
+        [model] = _ridges(total, knowledge, [USUAL_PENALTY])
         return Shared(model, [model])
-    rests = [total.plus(fold, -1).moments(KEPT_OFFSET) for fold in folds]
-    trials = [[_ridge(rest, knowledge, penalty) for rest in rests] for penalty in PENALTIES]
+    by_fold = [_ridges(total.plus(fold, -1), knowledge, PENALTIES) for fold in folds]
+    trials = np.swapaxes(by_fold, 0, 1)  # (penalties, folds, model)
     tests = [fold.moments(0) for fold in folds]
     scores = np.array([mean_r(models, tests) for models in trials])
     best = np.flatnonzero(scores >= scores.max() - SLACK_R)[-1]
-    return Shared(_ridge(total.moments(KEPT_OFFSET), knowledge, PENALTIES[best]), trials[best])
+    [model] = _ridges(total, knowledge, [PENALTIES[best]])
+    return Shared(model, list(trials[best]))
 
 
 def mean_r(models: Iterable[Floats], tests: Iterable[Floats]) -> float:
@@ -97,14 +98,19 @@ def deafened(models: Floats, moments: Floats, channel: Floats) -> Floats:
     return changed
 
 
-def _ridge(moments: Floats, knowledge: Knowledge, penalty: float) -> Floats:
+def _ridges(evidence: Evidence, knowledge: Knowledge, penalties: Sequence[float]) -> list[Floats]:
+    """A model for each penalty."""
+    moments = evidence.moments(KEPT_OFFSET)
     prior_fit = agreement(knowledge.prior, moments)
     gain = np.clip(prior_fit.covariance / (prior_fit.var_x + 1e-9), 0, MAX_PRIOR_GAIN)
-    weights = gain * knowledge.prior[:-1]
-    covariance, stiffness = _covariance(moments), _stiffness(penalty, len(weights))
-    normal = covariance[:-2, :-2] + knowledge.channel + stiffness
-    weights = np.linalg.solve(normal, covariance[:-2, -1] + stiffness @ weights)
-    return np.append(weights, moments[-2, -1] - moments[-2, :-2] @ weights)
+    prior, covariance = gain * knowledge.prior[:-1], _covariance(moments)
+    normal = covariance[:-2, :-2] + knowledge.channel
+    models = []
+    for penalty in penalties:
+        stiffness = _stiffness(penalty, len(prior))
+        weights = np.linalg.solve(normal + stiffness, covariance[:-2, -1] + stiffness @ prior)
+        models.append(np.append(weights, moments[-2, -1] - moments[-2, :-2] @ weights))
+    return models
 
 
 def _stiffness(penalty: float, features: int) -> Floats:
