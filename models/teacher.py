@@ -79,7 +79,7 @@ def pieces_of(folder: Path) -> list[Piece]:
     """A corpus's speech, without the silence around its clips, and with long clips cut up."""
     clips = read_corpus(folder)
     if folder.name == "crema-d":  # whole, its twelve sentences would be nearly half of everything
-        clips = clips[::2]
+        clips = clips[::2]  # by their order, 93% of these are sad, disgusted or happy
     pieces = []
     for clip in clips:
         frames = _trimmed(clip.samples.reshape(-1, FRAME_SAMPLES))

@@ -12,12 +12,13 @@ from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
+from xml.etree import ElementTree
 
 from streamer.errors import UserError
 from streamer.spreadsheet import unguarded
 
 if TYPE_CHECKING:
-    from python_calamine import CalamineWorkbook
+    from python_calamine import CalamineSheet
 
 MAX_BYTES = 64 * 2**20
 MAX_COLUMNS = 1_000
@@ -43,9 +44,11 @@ _WITH_UNIT = re.compile(rf"(.{{0,40}}[0-9]) ?({'|'.join(SECONDS_IN)})")
 _TYPOGRAPHY = str.maketrans("−–\u00a0\u202f", "--  ")
 _INVISIBLE = "\ufeff\u200b\x1a"
 _HOURS_MINUTES = " (h:mm)"
+_ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 Rows: TypeAlias = Iterator[tuple[int, list[str]]]  # each with its number, as a spreadsheet shows it
 Fit: TypeAlias = Callable[[list[str]], int]  # how much a row is like the header; 0 is not at all
+Merge: TypeAlias = tuple[tuple[int, int], tuple[int, int]]  # two corners, each a row and a column
 
 
 @dataclass(frozen=True)
@@ -233,34 +236,53 @@ def _sheets(path: Path) -> dict[str, list[list[str]]]:
 
     content = io.BytesIO(read_bytes(path))
     try:
-        if zipfile.is_zipfile(content):
-            unpacked = sum(part.file_size for part in zipfile.ZipFile(content).infolist())
-            if unpacked > MAX_BYTES:
-                raise UserError(f"{path} unpacks to over {MAX_BYTES // 2**20} MB. Save it as CSV.")
+        archive = zipfile.ZipFile(content) if zipfile.is_zipfile(content) else None
+        if archive and sum(part.file_size for part in archive.infolist()) > MAX_BYTES:
+            raise UserError(f"{path} unpacks to over {MAX_BYTES // 2**20} MB. Save it as CSV.")
         content.seek(0)
         book = calamine.CalamineWorkbook.from_filelike(content)
-        return {
-            about.name: _sheet_text(_values(book, about.name, path))
-            for about in book.sheets_metadata
-            if about.visible == calamine.SheetVisibleEnum.Visible
-            and about.typ == calamine.SheetTypeEnum.WorkSheet
-        }
-    except (calamine.CalamineError, zipfile.BadZipFile) as error:
+        ods = dict(_ods_merges(archive)) if archive and "content.xml" in archive.namelist() else {}
+        sheets = {}
+        for about in book.sheets_metadata:
+            is_visible = about.visible == calamine.SheetVisibleEnum.Visible
+            if is_visible and about.typ == calamine.SheetTypeEnum.WorkSheet:
+                sheet = book.get_sheet_by_name(about.name, load_merged_cells=not ods)
+                merges = ods.get(about.name, []) if ods else sheet.merged_cell_ranges
+                sheets[about.name] = _sheet_text(_values(sheet, merges, path))
+    except (calamine.CalamineError, zipfile.BadZipFile, ElementTree.ParseError) as error:
         raise UserError(f"{path} cannot be read as a workbook: {error}.") from None
+    return sheets
 
 
-def _values(book: "CalamineWorkbook", name: str, path: Path) -> Sequence[Sequence[object]]:
+def _ods_merges(archive: zipfile.ZipFile) -> Iterator[tuple[str, list[Merge]]]:
+    """By sheet. Calamine tells those of every other format."""
+
+    def count(element: ElementTree.Element, what: str) -> int:
+        number = element.get(f"{_ODS}number-{what}", "")
+        return int(number) if number.isdecimal() else 1
+
+    for sheet in ElementTree.fromstring(archive.read("content.xml")).iter(f"{_ODS}table"):
+        merges, top = [], 0
+        for row in sheet.iter(f"{_ODS}table-row"):
+            left = 0
+            for cell in row:
+                if (height := count(cell, "rows-spanned")) > 1:
+                    merges.append(((top, left), (top + height - 1, left)))
+                left += count(cell, "columns-repeated")
+            top += count(row, "rows-repeated")
+        yield sheet.get(f"{_ODS}name", ""), merges
+
+
+def _values(sheet: "CalamineSheet", merges: list[Merge], path: Path) -> Sequence[Sequence[object]]:
     """A cell that is merged over several rows counts for each of them."""
-    tells_merges = path.suffix.lower() != ".ods"
-    sheet = book.get_sheet_by_name(name, load_merged_cells=tells_merges)
     last_row, last_column = sheet.end or (0, 0)
     if last_column >= MAX_COLUMNS or (last_row + 1) * (last_column + 1) > MAX_SHEET_CELLS:
         raise UserError(
-            f"{path}: the sheet `{name}` has over {MAX_COLUMNS:,} columns or {MAX_SHEET_CELLS:,} "
-            "cells. Save it as CSV."
+            f"{path}: the sheet `{sheet.name}` has over {MAX_COLUMNS:,} columns or "
+            f"{MAX_SHEET_CELLS:,} cells. Save it as CSV."
         )
     rows: Sequence[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges if tells_merges else ():
+    for (top, left), (bottom, _) in merges:
         for row in rows[top + 1 : bottom + 1] if left <= last_column else ():
             row[left] = rows[top][left]
     return rows

@@ -1,5 +1,6 @@
 import datetime
 import math
+from pathlib import Path
 
 import openpyxl
 import pytest
@@ -138,6 +139,18 @@ def test_a_workbook(tmp_path):
 def test_merged_cells_and_failed_formulas_are_not_blank(tmp_path):
     table = workbook(tmp_path, ["A2:A3"], data=[["name", "x"], ["ann", 1], [None, "#DIV/0!"]])
     assert [cells for _, cells in table.rows()] == [["ann", "1"], ["ann", "#DIV/0!"]]
+
+
+@pytest.mark.parametrize("name", ["book.xls", "book.ods"])
+def test_the_other_kinds_of_workbook(tmp_path, name):
+    """Written by xlwt and odfpy, with a title, a merged cell, a time and a hidden second table."""
+    path = Path(__file__).with_name("workbooks") / name
+    table = read_table(path, lambda cells: "x" in cells, "column x")
+    found = [(line, who, table.number(x), table.seconds(t)) for line, (who, x, t) in table.rows()]
+    assert found == [(4, "Zoë", -1.125, 65.5), (5, "Zoë", 7, 2), (6, "007", 0.5, 60)]
+    (tmp_path / name).write_bytes(path.read_bytes()[:1000])
+    with pytest.raises(UserError, match="cannot be read as a workbook"):
+        read_table(tmp_path / name, bool, "")
 
 
 def test_minutes_and_seconds_that_a_workbook_took_for_hours_and_minutes(tmp_path):
