@@ -9,7 +9,7 @@ from typer import Argument, Option
 from streamer.cli import options
 from streamer.errors import UserError
 from streamer.settings import Settings
-from streamer.units import FRAME_S
+from streamer.units import FRAME_S, counted
 
 if TYPE_CHECKING:
     from streamer.labelling.session import RatingSession
@@ -85,7 +85,7 @@ def _whose(output: Path, answers: Path, count: int) -> str:
     if not count:
         return f"Rating into {output}, which has no answers yet."
     return (
-        f"Rating into {output}, which already has {count} answer(s), in {answers}.\n"
+        f"Rating into {output}, which already has {counted(count, 'answer')}, in {answers}.\n"
         "If they are another rater's, stop now and give a file of your own with -o."
     )
 
@@ -96,8 +96,9 @@ def _warn(session: "RatingSession") -> None:
 
     speakers, frames = session.survey.features.speakers, session.survey.speech_frames
     minutes = frames.sum() * FRAME_S / 60
-    log.info("%d clips of %d speaker(s), %.0f minutes.", len(speakers), len(set(speakers)), minutes)
+    clips, people = counted(len(speakers), "clip"), counted(len(set(speakers)), "speaker")
+    log.info("%s of %s, %s.", clips, people, counted(round(minutes), "minute"))
     if brief := too_brief(speakers, frames):
         log.warning("%s", brevity_warning(brief))
     if elsewhere := session.progress().elsewhere:
-        log.warning("%d answers fit no clip found now. They stay in the answers file.", elsewhere)
+        log.warning("No clip found now fits %s, kept in the file.", counted(elsewhere, "answer"))

@@ -16,7 +16,7 @@ from streamer.cli import options
 from streamer.errors import UserError
 from streamer.files import Job
 from streamer.settings import Settings
-from streamer.units import DIMENSIONS
+from streamer.units import DIMENSIONS, counted
 
 if TYPE_CHECKING:
     from streamer.store.state import Store
@@ -113,7 +113,8 @@ def export(
     admitted = store.read().admitted
     save_pool(whole := grown(store.base, admitted), file)
     job.wrote(file)
-    print(f"Wrote {file}: pool {whole.identity}, with {count(admitted)} learned model(s).")
+    models = counted(count(admitted), "learned model")
+    print(f"Wrote {file}: pool {whole.identity}, with {models}.")
 
 
 @pool.command("import")
@@ -142,7 +143,7 @@ def import_(settings: Settings, file: Annotated[Path, Argument(metavar="FILE")])
                 "Raise learner.max_members, or use `pool reset` first."
             )
         store.write(msgspec.structs.replace(learned, admitted=admitted))
-    print(f"Added {count(new)} model(s). `run` uses them from its next start.")
+    print(f"Added {counted(count(new), 'model')}, for `run` from its next start.")
 
 
 @pool.command()
@@ -195,7 +196,10 @@ def forget(
         remains.append(f"{settings.pool} remains. Make it again without {speaker}.")
     if not (models or decisions or cached or had_voice or remains):
         raise UserError(f"Nothing in {state} is of {speaker}. `pool list` and `pool log` show ids.")
-    print(f"Deleted {models} model(s), {decisions} log entries and {cached} cached file(s).")
+    print(
+        f"Deleted {counted(models, 'model')}, {counted(decisions, 'logged decision')} "
+        f"and {counted(cached, 'cached file')}."
+    )
     if had_voice:
         print("Deleted their kept voice. A running daemon knows it until `ctl forget`.")
     if models:

@@ -31,7 +31,7 @@ from streamer.corpus.scale import Scale, Scales, scale_of, to_unit
 from streamer.corpus.table import MISSING, WORKBOOKS, Table, listed, read_table
 from streamer.errors import UserError
 from streamer.progress import tracked
-from streamer.units import DIMENSIONS, Dimension, frames_in
+from streamer.units import DIMENSIONS, Dimension, counted, frames_in
 
 SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOKS, *READERS)
 REQUIRED = ("file", "speaker")
@@ -209,7 +209,8 @@ class _RowReader:
             cell = record["channel"]
             channel = CHANNEL_LETTERS.get(cell.casefold()) or self._whole_number(cell)
             if channel > sound.channels:
-                raise ValueError(f"{file.name} has {sound.channels} channel(s), not {channel}")
+                channels = counted(int(sound.channels), "channel")
+                raise ValueError(f"{file.name} has {channels}, not {channel}")
             if self._inputs.setdefault((file, speaker), (channel, track)) != (channel, track):
                 raise ValueError(
                     f"{speaker!r} has another channel or track in an earlier row of this file; "

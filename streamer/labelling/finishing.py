@@ -19,7 +19,7 @@ from streamer.reports.account import listing
 from streamer.spreadsheet import write_table
 from streamer.training.machine_ratings import FEWEST_RATINGS, rate_all
 from streamer.training.rated import MIN_SPEECH_S, why_unusable
-from streamer.units import DIMENSIONS, FRAME_S, Floats, Ints
+from streamer.units import DIMENSIONS, FRAME_S, Floats, Ints, counted
 
 ENOUGH_RATINGS = 20
 USEFUL_R = 0.25
@@ -52,7 +52,8 @@ def finish(session: RatingSession, manifest: Path) -> Finished:
 
     rated = session.progress().rated
     by_machine = np.isfinite(values[:, 0]).sum() - rated
-    outcome = [f"{manifest} has {rated} clips rated by you, and {by_machine} by the machine."]
+    clips = counted(rated, "clip")
+    outcome = [f"{manifest} has {clips} rated by you, and {by_machine} by the machine."]
     if agreement:
         outcome.append(
             "Guessing each of your ratings from the others, the machine reached a correlation of "
@@ -111,7 +112,7 @@ def _keep_corrections(session: RatingSession, manifest: Path) -> list[str]:
     copy = manifest.rename(next(name for name in names if not name.exists()))
     if taken:
         return [
-            f"Your {taken} correction(s) of ratings in {manifest} now count as your answers. "
+            f"Your answers now include {counted(taken, 'correction')} of ratings in {manifest}. "
             f"Any other change is only in {copy}, the file as you left it."
         ]
     return [f"The earlier {manifest} may hold changes made by hand. It is kept as {copy}."]
@@ -147,7 +148,8 @@ def _adopt(session: RatingSession, manifest: Path, last: Finish) -> int:
 
 def _doubts(rated: int, agreement: list[float]) -> list[str]:
     if rated < ENOUGH_RATINGS:
-        return [f"{rated} rating(s) are too few to learn from. Rate at least {ENOUGH_RATINGS}."]
+        given = counted(rated, "rating")
+        return [f"With {given}, there are too few to learn from. Rate at least {ENOUGH_RATINGS}."]
     return [
         f"The machine cannot follow your {dimension} ratings: a correlation of {r:.2f} is too "
         f"near chance. A pool will be of no use for {dimension}."

@@ -11,7 +11,7 @@ from streamer.errors import UserError
 from streamer.labelling.answers import Answer, ClipFinder, Journal, Rate, Undo
 from streamer.labelling.clips import Survey
 from streamer.labelling.planning import Planner
-from streamer.units import DIMENSIONS, Floats, Ints
+from streamer.units import DIMENSIONS, Floats, Ints, counted
 
 GOAL_SHARE = 0.25
 AHEAD = 2  # the clip being rated and the next, which the page has already fetched
@@ -37,7 +37,7 @@ class RatingSession:
         self._elsewhere = len(journal.answers) - len(self.answers)
         if self._elsewhere and not self.answers:
             raise UserError(
-                f"The {self._elsewhere} answer(s) in {journal.path} are about other sound than "
+                f"{journal.path} has {counted(self._elsewhere, 'answer')} about other sound than "
                 f"that in {survey.folder}. Check the folder and --channel, or give another -o."
             )
         self._planner = planner

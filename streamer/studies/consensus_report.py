@@ -10,7 +10,7 @@ from streamer.reports.account import CCC, POOL, Account, listing
 from streamer.reports.page import Html
 from streamer.reports.table import ResultTable
 from streamer.studies.consensus import FEEDS, ConsensusStudy, PairedTest
-from streamer.units import Dimension
+from streamer.units import Dimension, counted
 
 SIGNIFICANT = 0.05
 ONE_ORDER = "Test 1: one order of arrival"
@@ -31,10 +31,12 @@ RED_EX = (
 def account_of(study: ConsensusStudy, manifest: Path) -> Account:
     method = "the paper's method, to the letter" if study.literal else "the default method"
     prior = f", building on the starter pool (id {study.prior})" if study.prior else ""
+    labelled = counted(len(study.labelled), "labelled speaker")
+    orders = counted(study.orders, "order")
     subject = (
-        f"{POOL} One was trained on {len(study.labelled)} labelled speaker(s) of {manifest} "
+        f"{POOL} One was trained on {labelled} of {manifest} "
         f"({listing(study.labelled)}){prior}. By {method}, it then learned from "
-        f"{len(study.unlabelled)} others without their ratings, in {study.orders} order(s). Each "
+        f"{len(study.unlabelled)} others without their ratings, in {orders}. Each "
         "was scored against the ratings on arrival, before being learned."
     )
     cautions = []

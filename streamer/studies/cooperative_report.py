@@ -11,6 +11,7 @@ from streamer.reports.account import Account
 from streamer.reports.page import Html
 from streamer.reports.table import ResultTable
 from streamer.studies.cooperative import SHARES, CooperativeStudy
+from streamer.units import counted
 
 LEVELS = (0.001, 0.01, 0.05)
 CHANCE = 0.5
@@ -45,9 +46,9 @@ def account_of(study: CooperativeStudy, manifest: Path) -> Account:
         f"The labels in {manifest} stand in for a person, who teaches a classifier to tell "
         f"{first} from {second} by the acoustic features called {study.setup.features}. The pool, "
         f"here the clips that may be labelled, has {study.pool_size} clips of "
-        f"{len(study.pool_speakers)} speaker(s). Each classifier is validated on "
-        f"{study.validation_size} clips of {len(study.validation_speakers)} other(s). Figures are "
-        f"means of {study.runs} run(s)."
+        f"{counted(len(study.pool_speakers), 'speaker')}. Each classifier is validated on "
+        f"{study.validation_size} clips of {counted(len(study.validation_speakers), 'other')}. "
+        f"Figures are means of {counted(study.runs, 'run')}."
     )
     cautions = []
     if study.uar_margin > WIDE_MARGIN:

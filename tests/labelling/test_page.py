@@ -63,7 +63,7 @@ def test_label_reload_undo_finish_train_and_stream(label, page, cli, daemon, tmp
 
     page.reload()
     expect(page.locator("#file")).to_contain_text("labels.csv")
-    expect(page.locator("#whose")).to_contain_text("already had 4 answer(s)")
+    expect(page.locator("#whose")).to_contain_text("already had 4 answers")
     expect(count).to_contain_text(re.compile("^3 of"))
     process.kill()  # with no chance to save anything
     expect(page.locator("#notice")).to_contain_text("Not connected")
@@ -82,7 +82,7 @@ def test_label_reload_undo_finish_train_and_stream(label, page, cli, daemon, tmp
     page.click("#finish")
     expect(page.locator("#outcome")).to_contain_text("4 clips rated by you")
     expect(page.locator("#problems")).to_contain_text("too few")
-    assert "already has 4 answer(s)" in process.stdout.read()
+    assert "already has 4 answers" in process.stdout.read()
     assert process.wait() == 0
     rows = read_manifest(tmp_path / "lab" / "labels.csv")
     given = sorted((row.valence, row.arousal) for row in rows if row.labelled_by == "person")

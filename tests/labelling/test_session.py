@@ -125,7 +125,7 @@ def test_corrections_made_in_the_manifest_outlast_the_next_finish(start, tmp_pat
     lines[own][4], lines[machines][5] = "-0.99", "0.99"
     del lines[deleted]
     path.write_text(edited := "\n".join(map(",".join, [header, *lines])))
-    assert "3 correction(s)" in finish(start(), path).outcome[-1]
+    assert "3 corrections" in finish(start(), path).outcome[-1]
     assert (tmp_path / "labels.edited-1.csv").read_text() == edited
     finish(start(), path)
     rows = {int(row.start): row for row in read_manifest(path)}

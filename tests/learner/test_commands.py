@@ -52,7 +52,7 @@ def test_learn_import_export_and_forget(cli, pool, settings, short, starter, tmp
     assert (shown["pool"], shown["valence"]["learned"]) == (new.identity, 2)
     assert "ccc" not in str(shown)
 
-    assert "2 model(s)" in pool("forget", files[0]).stdout
+    assert "2 models" in pool("forget", files[0]).stdout
     left = {m.speaker for m in current_pool(settings).members if m.origin == "machine"}
     assert left == {speakers[1]}
     pool("reset")

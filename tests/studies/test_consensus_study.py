@@ -12,7 +12,7 @@ def test_it_counts_only_who_was_used_and_shows_no_gain_that_must_be_zero(setting
     speakers = [rated(1), rated(2), rated(5, seconds=4)], [rated(3, seconds=4), rated(4, seconds=4)]
     study = run_study(*speakers, settings, orders=1, seed=0)
     account = account_of(study, Path("m.csv"))
-    assert "2 labelled speaker(s) of m.csv" in account.subject
+    assert "2 labelled speakers of m.csv" in account.subject
     assert "voice5" in account.cautions[0]
     assert all("no gain can be measured" in conclusion for conclusion in account.conclusions)
     assert account.tables[0].rows[0][3] is None

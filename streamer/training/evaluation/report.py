@@ -24,7 +24,7 @@ from streamer.training.evaluation.scores import (
 )
 from streamer.training.evaluation.verdict import AgainstStarter, conclusions
 from streamer.training.overview import agreement_tables, rater_table
-from streamer.units import DIMENSIONS, FRAME_S, Dimension
+from streamer.units import DIMENSIONS, FRAME_S, Dimension, counted
 
 FORMAT_VERSION = 1
 MAX_TRACES = 40
@@ -150,7 +150,7 @@ def _subject(evaluation: Evaluation, manifests: Sequence[Path], pool_file: str) 
         scored += f", extending {name} (id {given.pool})" if given else ""
     scored += ", with the encoder." if evaluation.encoder else "."
     return (
-        f"The ratings are those of {len(evaluation.speakers)} speaker(s) in "
+        f"The ratings are those of {counted(len(evaluation.speakers), 'speaker')} in "
         f"{', '.join(map(str, manifests))}. {POOL} {scored} The starter pool comes with Affect "
         f"Streamer (id {starter.pool}, instrument {starter.instrument}). An instrument's id covers "
         "the pool and every setting that decides the values."

@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 from streamer.reports.account import listing
 from streamer.training.evaluation.protocol import Evaluation
 from streamer.training.evaluation.scores import MIN_TELLING_S, Scored
-from streamer.units import DIMENSIONS, Dimension
+from streamer.units import DIMENSIONS, Dimension, counted
 
 FEWEST_SPEAKERS = 3
 SMALL_DIFFERENCE = 0.05  # of CCC: an interval within this shows the two pools to be alike
@@ -83,7 +83,7 @@ def _of_starter(found: AgainstStarter, dimension: Dimension) -> str:
     follows = "follows" if found.ccc >= USEFUL_CCC else "hardly follows"
     return (
         f"the starter pool {follows} these ratings, with a mean agreement of {found.ccc:z.2f} over "
-        f"{found.speakers} speaker(s) (CCC: 0 is chance, 1 is perfect)."
+        f"{counted(found.speakers, 'speaker')} (CCC: 0 is chance, 1 is perfect)."
     )
 
 
@@ -94,7 +94,8 @@ def _of_own(found: AgainstStarter, dimension: Dimension) -> str:
             "that vary, and values from this pool. Rate more clips of each speaker."
         )
     figures = f"{found.ccc:z.2f} against the starter pool's {found.starter_ccc:z.2f}"
-    figures += f" over {found.speakers} speaker(s), a difference of {found.difference:+z.2f}"
+    figures += f" over {counted(found.speakers, 'speaker')}"
+    figures += f", a difference of {found.difference:+z.2f}"
     if found.interval:
         figures += " (interval {:+z.2f} to {:+z.2f})".format(*found.interval)
     enough = found.speakers >= FEWEST_SPEAKERS

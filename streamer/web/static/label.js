@@ -61,10 +61,12 @@ function standBack({ file }) {
   warn(`This tab was rating into ${state.file}. Since then, label has been started with other answers, for ${file}. If those are yours, reload the page.`);
 }
 
+const counted = (number) => `${number} answer${number === 1 ? "" : "s"}`;
+
 function introduce({ file, rated, skipped, elsewhere }) {
   ui.file.textContent = `Rating into ${file}`;
-  if (elsewhere) ui.file.textContent += ` · ${elsewhere} more answer(s) there are about recordings that are not here`;
-  if (rated + skipped) warn(`This file already had ${rated + skipped} answer(s) when the page opened. If they are another rater's, stop label, and start it with -o and a file of your own.`);
+  if (elsewhere) ui.file.textContent += ` · It also has ${counted(elsewhere)} about recordings that are not here`;
+  if (rated + skipped) warn(`This file already had ${counted(rated + skipped)} when the page opened. If they are another rater's, stop label, and start it with -o and a file of your own.`);
 }
 
 function warn(text) {
