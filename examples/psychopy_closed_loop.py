@@ -27,7 +27,7 @@ QUESTIONS = [
 ]
 ANSWER_S = 6.0
 BREATH_S = 4.0
-AROUSED = 0.2  # above the participant's own baseline
+AROUSED = 0.1  # above the participant's own baseline; choose it from pilot recordings
 
 participant = sys.argv[1] if len(sys.argv) > 1 else data.getDateStr("%Y-%m-%d_%H-%M-%S")
 address = sys.argv[2] if len(sys.argv) > 2 else "127.0.0.1"
