@@ -49,11 +49,10 @@ class Dense:
         )
         tiles = matrix.reshape(self.inputs, count, 1, -1).transpose(1, 2, 0, 3)
         self._tiles = tiles.astype(np.float32, order="C")
-        self._bias = np.full(self.outputs, bias, np.float32)
+        self._bias = np.full(self.outputs, bias, np.float32).reshape(1, count, 1, -1)
 
     def __call__(self, rows: Floats) -> Floats:
         """From (rows, inputs) to (rows, outputs)."""
         parts = rows[:, None] @ self._tiles
-        result: Floats = parts.swapaxes(0, 1).reshape(-1, self.outputs)
-        result += self._bias
-        return result
+        result: Floats = np.add(parts.swapaxes(0, 1), self._bias, order="C")
+        return result.reshape(-1, self.outputs)

@@ -30,7 +30,7 @@ _ZERO, _HALF = np.array(0, "f"), np.array(0.5, "f")  # NumPy converts a plain nu
 class Convolution(NamedTuple):
     """One layer as a matrix product. Its input is flat, and `taps` says what each step sees."""
 
-    taps: Ints  # (steps, inputs)
+    taps: Ints | None  # (steps, inputs); None if one step sees all of it
     dense: Dense
 
 
@@ -50,10 +50,12 @@ def describe(chunks: Floats) -> Floats:
     weights = _weights()
     windows = chunks.take(_WINDOWS, axis=1).reshape(-1, weights.fourier.inputs)
     values = np.abs(weights.fourier(windows).view(np.complex64))
-    beyond = np.zeros((len(chunks), 1), np.float32)
     for taps, dense in weights.layers:
-        flat = np.concatenate([values.reshape(len(chunks), -1), beyond], axis=1)
-        values = np.maximum(dense(flat.take(taps, axis=1).reshape(-1, dense.inputs)), _ZERO)
+        if taps is not None:
+            beyond = np.zeros((len(chunks), 1), np.float32)
+            flat = np.concatenate([values.reshape(len(chunks), -1), beyond], axis=1)
+            values = flat.take(taps, axis=1)
+        values = np.maximum(dense(values.reshape(-1, dense.inputs)), _ZERO)
     return weights.lstm_input(values)
 
 
@@ -117,7 +119,8 @@ def _convolution(kernel: Floats, bias: Floats, steps: int, stride: int) -> Convo
     padded = np.pad(places, ((1, 1), (0, 0)), constant_values=-1)
     taps = np.array([padded[step : step + 3].ravel() for step in range(0, steps, stride)])
     used = (taps >= 0).any(axis=0)
-    return Convolution(taps[:, used].copy(), Dense(kernel.T.reshape(-1, outputs)[used], bias))
+    dense = Dense(kernel.T.reshape(-1, outputs)[used], bias)
+    return Convolution(taps[:, used].copy() if len(taps) > 1 else None, dense)
 
 
 def _read_ggml(path: Path) -> dict[str, Floats]:

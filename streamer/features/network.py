@@ -4,7 +4,7 @@ models/distil.py trains it, and models/README.md describes it.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -60,7 +60,9 @@ def mel_power(sound: Samples | Floats) -> Floats:
 
 
 class Weights(NamedTuple):
-    """A layer that a SiLU follows gives half of its output, which is what `_silu` takes."""
+    """A layer before a SiLU gives half of its output, which is what `_silu` takes. What the blocks
+    add is centred already, so that their layer norms need only scale.
+    """
 
     stem: list[Dense]  # from 100 steps a second down to 25
     blocks: list[tuple[Floats, Dense, Dense]]  # a filter for each channel, then out and back in
@@ -72,17 +74,19 @@ class Weights(NamedTuple):
 def load_weights(path: Path) -> Weights:
     with np.load(path) as stored:
 
-        def dense(name: str, scale: float = 1) -> Dense:
-            matrix, bias = (stored[f"{name}.{part}"].astype("f") for part in ("weight", "bias"))
-            matrix *= scale
-            return Dense(matrix.T, bias * scale)
+        def dense(name: str, adapt: Callable[[Floats], Floats] = np.asarray) -> Dense:
+            matrix, bias = (stored[f"{name}.{part}"].T for part in ("weight", "bias"))
+            return Dense(adapt(matrix.astype(np.float32)), adapt(bias.astype(np.float32)))
 
-        stem = [dense("stem.0", 0.5), dense("stem.1", 0.5)]
+        def halved(x: Floats) -> Floats:
+            return x / 2
+
+        stem = [dense("stem.0", halved), dense("stem.1", halved)]
         blocks = [
-            (taps, dense(f"widen.{index}", 0.5), dense(f"narrow.{index}"))
+            (taps[:, None], dense(f"widen.{index}", halved), dense(f"narrow.{index}", _centred))
             for index, taps in enumerate(stored["taps"].astype(np.float32))
         ]
-        return Weights(stem, blocks, dense("last", 0.5), dense("head"))
+        return Weights(stem, blocks, dense("last", halved), dense("head"))
 
 
 class SmallNetwork(Extractor):
@@ -139,11 +143,12 @@ class SmallNetwork(Extractor):
         for index, layer in enumerate(stem):
             pairs = self._after_past(index, x.reshape(-1, layer.inputs // 2), 1)
             x = _silu(layer(_windows(pairs, len(pairs) - 1, layer.inputs // 2, layer.inputs)))
+        x = _centred(x)
         for index, (taps, widen, narrow) in enumerate(blocks):
-            history = self._after_past(len(stem) + index, _normed(x), (TAPS - 1) * DILATIONS[index])
+            history = self._after_past(len(stem) + index, _unit(x), (TAPS - 1) * DILATIONS[index])
             tapped = _windows(history, TAPS, DILATIONS[index] * x.shape[1], x.size)
-            x += narrow(_silu(widen((tapped.reshape(TAPS, *x.shape) * taps[:, None]).sum(axis=0))))
-        return _silu(last(_normed(x)))
+            x += narrow(_silu(widen(np.add.reduce(tapped.reshape(TAPS, *x.shape) * taps))))
+        return _silu(last(_unit(x)))
 
     def _after_past(self, layer: int, x: Floats, rows: int) -> Floats:
         """`x`, after the `rows` that this layer had before it. At the start they are zero."""
@@ -169,8 +174,9 @@ def _unit(x: Floats) -> Floats:
     return unit
 
 
-def _normed(x: Floats) -> Floats:
-    return _unit(x - x.sum(axis=1, keepdims=True) / x.shape[1])
+def _centred(x: Floats) -> Floats:
+    centred: Floats = x - np.add.reduce(x, axis=-1, keepdims=True) / x.shape[-1]
+    return centred
 
 
 def _silu(half: Floats) -> Floats:

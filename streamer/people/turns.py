@@ -1,5 +1,6 @@
 """Who speaks when: among known voices as the speech arrives, or among unknown ones in a file."""
 
+import math
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ STRANGER = ""  # in place of a name, for someone who is not enrolled and is left
 # less after a gap, since turns mostly change in gaps.
 GAPS = (0, frames_in(0.2), frames_in(2))
 CHANGE_COSTS = (0.5, 0.3, 0.1)
+_COST_AFTER_GAP: list[float] = np.interp(range(GAPS[-1] + 1), GAPS, CHANGE_COSTS).tolist()
 CLEAR, WARILY_CLEAR = 0.15, 0.3  # the lead that makes a guess worth publishing
 STRETCH_GAP = frames_in(2)  # a silence after which nothing more can be learned of what preceded it
 MAX_LAG = frames_in(HINDSIGHT_S) - STRETCH_GAP - PIECE_FRAMES
@@ -55,7 +57,7 @@ class TurnFinder:
         """`others` may hold one more owner, for speech that is like none of the voices."""
         self._names = [*voices, *others]
         self._voices = direction(np.array([*voices.values()], float))
-        self._scores = np.zeros(len(self._names))
+        self._scores = [0.0] * len(self._names)
         self._unsettled: deque[Piece] = deque()
         # For each who may be speaking now: who then spoke each of the unsettled pieces.
         self._paths: list[list[int]] = [[] for _ in self._names]
@@ -64,31 +66,30 @@ class TurnFinder:
 
     def guess(self, start: int, wary: bool) -> Guess:
         """Who speaks the piece that began at this frame. If `wary`, any gap makes that unclear."""
+        person, since, _ = self._guess
         if wary:
-            return self._guess._replace(
-                clear=start == self._last_stop and self._lead >= WARILY_CLEAR
-            )
-        return self._guess._replace(clear=min(self._lead, self._cost(start)) >= CLEAR)
+            return Guess(person, since, start == self._last_stop and self._lead >= WARILY_CLEAR)
+        return Guess(person, since, self._lead >= CLEAR and self._cost(start) >= CLEAR)
 
     def hear(self, piece: Piece) -> list[Said]:
         """Returns what is newly settled."""
-        best = int(self._scores.argmax())
-        changing = self._scores[best] - self._cost(piece.start)
+        top = max(self._scores)
+        leader, changing = self._paths[self._scores.index(top)], top - self._cost(piece.start)
         self._paths = [
-            [*self._paths[own if score >= changing else best], own]
-            for own, score in enumerate(self._scores.tolist())
+            [*(self._paths[own] if score >= changing else leader), own]
+            for own, score in enumerate(self._scores)
         ]
-        evidence = self._voices @ piece.vector
+        evidence = self._voices.dot(piece.vector).tolist()
         if len(evidence) < len(self._names):
-            evidence = np.append(
-                evidence, NEAR_ENOUGH[self._names[-1]] * np.linalg.norm(piece.vector)
-            )
-        self._scores = np.maximum(self._scores, changing) - changing + evidence
+            evidence.append(NEAR_ENOUGH[self._names[-1]] * math.hypot(*piece.vector.tolist()))
+        self._scores = [
+            max(score - changing, 0) + own for score, own in zip(self._scores, evidence, strict=True)
+        ]
         self._unsettled.append(piece)
         self._last_stop = piece.stop
 
-        *others, best = self._scores.argsort().tolist()
-        self._lead = self._scores[best] - self._scores[others].max(initial=-np.inf)
+        *_, second, top = sorted([-math.inf, *self._scores])
+        best, self._lead = self._scores.index(top), top - second
         path = self._paths[best]
         own = next((i + 1 for i in reversed(range(len(path))) if path[i] != best), 0)
         self._guess = Guess(self._names[best], self._unsettled[own].start)
@@ -106,11 +107,11 @@ class TurnFinder:
         return said + self._settle(len(self._unsettled))
 
     def _cost(self, seq: int) -> float:
-        return float(np.interp(seq - self._last_stop, GAPS, CHANGE_COSTS))
+        return _COST_AFTER_GAP[max(min(seq - self._last_stop, GAPS[-1]), 0)]
 
     def _settle(self, count: int) -> list[Said]:
         said = []
-        for speaker in self._paths[int(self._scores.argmax())][:count]:
+        for speaker in self._paths[self._scores.index(max(self._scores))][:count]:
             start, stop, _ = self._unsettled.popleft()
             said.append(Said(start, stop, self._names[speaker]))
         for path in self._paths:

@@ -70,11 +70,11 @@ def pieces_of(frames: Iterable[Frame]) -> Iterator[Piece]:
 def embed(sound: Samples) -> Floats:
     """(SIZE,), from whole frames."""
     power = mel_power(sound)
-    x = np.log10(power / (power.mean() + FLOOR) + FLOOR).reshape(-1, JOINED_HOPS * BANDS)
-    *hidden, last = _layers()
-    for layer in hidden:
-        x = np.maximum(x @ layer[:-1] + layer[-1], 0)
-    vector: Floats = x.sum(axis=0) @ last[:-1] + len(x) * last[-1]
+    x = np.log10(power / (np.add.reduce(power, axis=None) / power.size + FLOOR) + FLOOR).reshape(-1, JOINED_HOPS * BANDS)
+    *hidden, (matrix, bias) = _layers()
+    for weights, offset in hidden:
+        x = np.maximum(x.dot(weights) + offset, 0)
+    vector: Floats = np.add.reduce(x).dot(matrix) + len(x) * bias
     return vector
 
 
@@ -90,7 +90,7 @@ def model_identity() -> str:
 
 
 @cache
-def _layers() -> list[Floats]:
-    """Each is its weights, with the bias as a last row."""
+def _layers() -> list[tuple[Floats, Floats]]:
+    """Each is stored as its weights, with the bias as a last row."""
     with np.load(WEIGHTS) as file:
-        return [layer.astype(np.float32) for layer in file.values()]
+        return [(layer[:-1].astype("f"), layer[-1].astype("f")) for layer in file.values()]
