@@ -24,14 +24,19 @@ def unheeded(_seconds: float) -> None:
 
 
 def in_parallel(
-    work: Callable[..., Result], calls: Sequence[tuple[Any, ...]], title: str, audio_s: float
+    work: Callable[..., Result],
+    calls: Sequence[tuple[Any, ...]],
+    title: str,
+    audio_s: float,
+    cost: float = 1,
 ) -> list[Result]:
     """`work(*call, advance)` for each call, in order.
 
     `work` tells `advance` of each piece that it finishes, in seconds that add up to `audio_s`.
+    `cost` is that of each second, where extracting its features costs 1.
     """
     with progress(title, audio_s) as advance:
-        if len(calls) < 2 or audio_s < WORTH_PROCESSES_S:
+        if len(calls) < 2 or audio_s * cost < WORTH_PROCESSES_S:
             return [work(*call, advance) for call in calls]
         # The workers count in a mapped file, so that even two long recordings show progress.
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:

@@ -67,8 +67,9 @@ class Space:
         if self.classes is None:
             return z
         scores = z @ self.classes[:-1] + self.classes[-1]
-        shares = np.exp(scores - np.logaddexp.reduce(scores, axis=-1, keepdims=True))
-        return np.concatenate([z, shares * CLASS_SCALE], axis=-1)
+        odds = np.exp(scores - np.maximum.reduce(scores, axis=-1, keepdims=True))
+        odds *= CLASS_SCALE / np.add.reduce(odds, axis=-1, keepdims=True)
+        return np.concatenate([z, odds], axis=-1)
 
 
 class Onset(NamedTuple):
@@ -122,21 +123,14 @@ class Pool:
 
     def matrix(self, view: View) -> tuple[Floats, Floats]:
         """The weights (size, members) and biases of a view's members, arousal's first."""
-        if view not in self._matrices:
-            members = [member for dimension in DIMENSIONS for member in self.of(dimension, view)]
-            weights = np.array([member.weights for member in members], float)
-            biases = np.array([member.bias for member in members])
-            self._matrices[view] = weights.reshape(-1, self.spaces[view].size).T, biases
-        return self._matrices[view]
+        members = [member for dimension in DIMENSIONS for member in self.of(dimension, view)]
+        weights = np.array([member.weights for member in members], np.float32)
+        return weights.reshape(-1, self.spaces[view].size).T, np.array([m.bias for m in members])
 
     def predict(self, features: Floats, dimension: Dimension, view: View) -> Floats:
         """(frames, members): what each member of one dimension makes of each frame."""
         weights, biases = self.with_members(self.of(dimension, view)).matrix(view)
-        return self.spaces[view].standardise(features) @ weights + biases
-
-    @cached_property
-    def _matrices(self) -> dict[View, tuple[Floats, Floats]]:
-        return {}
+        return self.spaces[view].standardise(features) @ weights.astype(float) + biases
 
     @cached_property
     def identity(self) -> str:

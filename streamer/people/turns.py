@@ -83,7 +83,8 @@ class TurnFinder:
         if len(evidence) < len(self._names):
             evidence.append(NEAR_ENOUGH[self._names[-1]] * math.hypot(*piece.vector.tolist()))
         self._scores = [
-            max(score - changing, 0) + own for score, own in zip(self._scores, evidence, strict=True)
+            max(score - changing, 0) + own
+            for score, own in zip(self._scores, evidence, strict=True)
         ]
         self._unsettled.append(piece)
         self._last_stop = piece.stop

@@ -70,7 +70,9 @@ def pieces_of(frames: Iterable[Frame]) -> Iterator[Piece]:
 def embed(sound: Samples) -> Floats:
     """(SIZE,), from whole frames."""
     power = mel_power(sound)
-    x = np.log10(power / (np.add.reduce(power, axis=None) / power.size + FLOOR) + FLOOR).reshape(-1, JOINED_HOPS * BANDS)
+    x = np.log10(power / (np.add.reduce(power, axis=None) / power.size + FLOOR) + FLOOR).reshape(
+        -1, JOINED_HOPS * BANDS
+    )
     *hidden, (matrix, bias) = _layers()
     for weights, offset in hidden:
         x = np.maximum(x.dot(weights) + offset, 0)

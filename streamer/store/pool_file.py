@@ -73,12 +73,13 @@ def save_pool(pool: Pool, path: Path) -> None:
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
 
 
-def load_pool(path: Path | str) -> Pool:
+def load_pool(path: Path | str, to_train: bool = True) -> Pool:
+    """Unless it is `to_train` with, it lacks `reference` and `channel`: most of its size."""
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
                 raise ValueError(f"it unpacks to over {MAX_BYTES // 2**20} MB")
-            return _read(archive, path)
+            return _read(archive, path, to_train)
     except (FileNotFoundError, IsADirectoryError):
         raise UserError(f"There is no pool file {path}. `train` makes one.") from None
     except PermissionError:
@@ -87,7 +88,7 @@ def load_pool(path: Path | str) -> Pool:
         raise UserError(f"{path} is damaged, or is not a pool ({error}).") from None
 
 
-def _read(archive: zipfile.ZipFile, path: Path | str) -> Pool:
+def _read(archive: zipfile.ZipFile, path: Path | str, to_train: bool) -> Pool:
     def array(name: str, *shape: int) -> Floats:
         values = np.frombuffer(archive.read(name), "<f4").reshape(shape)
         if not np.isfinite(values).all() or (name.endswith("scale") and values.min() <= 0):
@@ -112,12 +113,13 @@ def _read(archive: zipfile.ZipFile, path: Path | str) -> Pool:
         classes = optional(f"{folder}/classes", len(mean) + 1, -1)
         space = Space(mean, array(f"{folder}/scale", len(mean)), np.empty(0), classes=classes)
         size, both = space.size, len(DIMENSIONS)
-        spaces[view] = replace(
-            space,
-            shared=array(f"{folder}/shared", both, size + 1),
-            reference=optional(f"{folder}/reference", both, size + 2, size + 2),
-            channel=optional(f"{folder}/channel", -1, size),
-        )
+        spaces[view] = replace(space, shared=array(f"{folder}/shared", both, size + 1))
+        if to_train:
+            spaces[view] = replace(
+                spaces[view],
+                reference=optional(f"{folder}/reference", both, size + 2, size + 2),
+                channel=optional(f"{folder}/channel", -1, size),
+            )
         count = sum(member.view == folder for member in header.members)
         weights[folder] = iter(array(f"{folder}/weights", count, size))
     members = []

@@ -41,7 +41,7 @@ class _File(_StoreVersion):
 
 def current_pool(settings: Settings) -> Pool:
     """The base pool with what has been learned for it. A bad store must not stop the stream."""
-    store = Store(settings.state_dir, load_pool(settings.pool))
+    store = Store(settings.state_dir, load_pool(settings.pool, to_train=False))
     try:
         store.mention_set_aside()
         return grown(store.base, store.read().admitted)
@@ -120,7 +120,7 @@ class Store:
         if not (others := [path for path in self.files() if path != self.path]):
             return
         flags = {
-            Store(self.folder.parent, load_pool(file)).path: f"`--pool {name}`"
+            Store(self.folder.parent, load_pool(file, to_train=False)).path: f"`--pool {name}`"
             for name, file in STARTER_POOLS.items()
         }
         for path in others:
