@@ -21,6 +21,7 @@ from streamer.parallel import Advance, in_parallel
 from streamer.pipeline import score
 from streamer.settings import PAPER, Settings, load_settings
 from streamer.store.learned import Decision
+from streamer.training.evaluation.scores import SCORING_COST
 from streamer.training.rated import Rated
 from streamer.training.training import train_pool
 from streamer.units import DIMENSIONS, FRAME_S, Dimension, Floats, frames_in
@@ -124,7 +125,7 @@ def run_study(
     base = train_pool(labelled, settings)
     speech_s = sum(len(speaker.track) for speaker in unlabelled) * FRAME_S
     calls = [(speaker, base, settings) for speaker in unlabelled]
-    guests = in_parallel(meet, calls, "Supervised pool", speech_s)
+    guests = in_parallel(meet, calls, "Supervised pool", speech_s, SCORING_COST)
 
     rng = np.random.default_rng(seed)
     places = [np.arange(len(guests)), *(rng.permutation(len(guests)) for _ in range(orders - 1))]
@@ -135,6 +136,7 @@ def run_study(
         [(queue, base, unguarded if i > orders else settings) for i, queue in enumerate(queues)],
         "Learning",
         sum(len(guest.rated.track) for queue in queues for guest in queue) * FRAME_S,
+        SCORING_COST,
     )
 
     supervised = np.array([guest.supervised for guest in guests])

@@ -24,6 +24,7 @@ from streamer.training.dataset import FROM_CATEGORIES, Speaker, load_speakers, u
 from streamer.training.evaluation.exposure import Exposure, exposure
 from streamer.training.evaluation.scores import (
     MIN_TELLING_S,
+    SCORING_COST,
     Outputs,
     Scored,
     outputs_of,
@@ -211,7 +212,7 @@ def _outputs(
 ) -> dict[str, Outputs]:
     calls = [(speaker.track, pool, starter, settings) for speaker, pool in pairs]
     seconds = sum(len(speaker.track) for speaker, _ in pairs) * FRAME_S
-    found = in_parallel(outputs_of, calls, "Scoring", seconds)
+    found = in_parallel(outputs_of, calls, "Scoring", seconds, SCORING_COST)
     return {speaker.speaker: own for (speaker, _), own in zip(pairs, found, strict=True)}
 
 

@@ -29,6 +29,7 @@ METHODS = {
 MIN_FRAMES = FRAME_RATE
 MIN_CLIPS = 4
 MIN_TELLING_S = 5  # a score from a clip or two is a toss of a coin
+SCORING_COST = 0.1  # of a second of speech, beside that of extracting its features
 FLAT = 1e-6  # a smaller standard deviation is rounding error
 
 Outputs: TypeAlias = dict[str, Floats]  # (frames, 2) by METHODS
