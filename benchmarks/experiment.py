@@ -22,7 +22,7 @@ import zmq
 
 from streamer.client import Client
 from streamer.messages import Reading
-from streamer.store.recording import read_messages
+from streamer.store.recording_messages import read_messages
 from streamer.units import FRAME_S, SAMPLE_RATE
 from tests.support.daemon import Daemon
 from tests.support.microphone import VirtualMicrophone

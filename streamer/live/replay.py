@@ -19,7 +19,8 @@ from streamer.live.triggers import Triggers
 from streamer.live.wiring import wire
 from streamer.messages import Event, Reading
 from streamer.settings import Settings
-from streamer.store.recording import Sent, read_messages
+from streamer.store.recording import Sent
+from streamer.store.recording_messages import read_messages
 from streamer.units import FRAME_S
 
 STATUS_EVERY_S = 1.0

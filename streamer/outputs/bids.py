@@ -1,4 +1,4 @@
-"""A recording's files, in the format of store/recording.py. Each flush leaves them valid."""
+"""A recording's files, as in store/recording_format.py. Each flush leaves them valid."""
 
 import csv
 import json
@@ -24,17 +24,22 @@ from streamer.messages import SPEAKING, Event, Reading
 from streamer.outputs.text import printable, subject
 from streamer.settings import PATH_KEYS, Settings
 from streamer.spreadsheet import guarded
-from streamer.store import recording
-from streamer.store.recording import (
+from streamer.store.recording_format import (
     CLOCKS,
+    DESCRIPTION,
     EVENT_COLUMNS,
     EVENTS,
+    FORMAT_VERSION,
+    LOCK,
     MISSING,
     PHYSIO,
     PHYSIO_COLUMNS,
     SIDECAR,
+    TRIAL,
     Course,
     Sidecar,
+    read_course,
+    read_sidecar,
 )
 from streamer.units import FRAME_RATE, FRAME_S, frames_in
 
@@ -69,17 +74,17 @@ class DataSet:
         self.settings = settings
         self.course = Course(time.time(), daily)
         self._people: dict[str, str | None] = {}  # by label
-        self._lock = filelock.FileLock(folder / recording.LOCK, LOCK_WAIT_S, thread_local=False)
+        self._lock = filelock.FileLock(folder / LOCK, LOCK_WAIT_S, thread_local=False)
         self._lock.acquire()
 
     def open(self) -> None:
         """Begins it, or carries on with what the folder holds."""
-        if earlier := recording.read_course(self.folder):
+        if earlier := read_course(self.folder):
             self.course.started = earlier.started
             self.course.problem = "it was interrupted, and carried on"
         for path in self.folder.glob(f"sub-*/beh/*{SIDECAR}"):
             with suppress(UserError):
-                self._people[path.parents[1].name] = recording.read_sidecar(path).person
+                self._people[path.parents[1].name] = read_sidecar(path).person
         self._describe()
         _write(self.folder / "README", README.encode())
         about = {"person": {"Description": "The name under which they were enrolled, if any"}}
@@ -98,7 +103,7 @@ class DataSet:
         finally:
             self._lock.release()
             with suppress(OSError):  # it means nothing once it is released
-                (self.folder / recording.LOCK).unlink()
+                (self.folder / LOCK).unlink()
 
     def new_stem(self, person: str | None, speaker: str) -> str:
         """Where a subject's next files go. From their second set on, all have a run's number."""
@@ -138,7 +143,7 @@ class DataSet:
             "GeneratedBy": [{"Name": "affect-streamer", "Version": __version__}],
             "Recording": self.course,
         }
-        _write_json(self.folder / recording.DESCRIPTION, description)
+        _write_json(self.folder / DESCRIPTION, description)
 
 
 class Row(NamedTuple):
@@ -152,7 +157,7 @@ class Row(NamedTuple):
     @classmethod
     def of(cls, t_sent: float, reading: Reading, state: str | None = None) -> "Row":
         """With a `state` in place of its own, nothing of its sound is kept."""
-        cells = msgspec.structs.asdict(reading) | {"t_sent": t_sent}
+        cells: dict[str, Any] = msgspec.structs.asdict(reading) | {"t_sent": t_sent}
         if state:
             cells = {name: cells[name] for name in _SOUNDLESS}
             cells |= {"state": state, "held": 0, "clipped": 0}
@@ -194,7 +199,7 @@ class SubjectFiles:
         self._compressor = zlib.compressobj(wbits=16 + 13, memLevel=6)  # gzip, in 64 of 256 kB
         self._physio_bytes = 0
         self._sidecar = Sidecar(
-            format_version=recording.FORMAT_VERSION,
+            format_version=FORMAT_VERSION,
             columns=list(PHYSIO_COLUMNS),
             source=first.source,
             run=first.run,
@@ -253,7 +258,7 @@ class SubjectFiles:
         cells = msgspec.structs.asdict(event) | {
             "onset": round(onset - duration, 4),
             "duration": duration,
-            "trial_type": recording.TRIAL if trial else event.kind,
+            "trial_type": TRIAL if trial else event.kind,
             "value": _as_text(subject(event) or event.details.get("person") or ""),
             "t_sent": t_sent,
         }

@@ -20,7 +20,8 @@ from streamer.outputs.bids import DataSet
 from streamer.outputs.hindsight import Hindsight, Stamped
 from streamer.outputs.subjects import Subjects
 from streamer.settings import Settings
-from streamer.store.recording import list_recordings, read_course, recordings_folder
+from streamer.store.recording import list_recordings, recordings_folder
+from streamer.store.recording_format import read_course
 
 FLUSH_EVERY_S = 0.9  # as seldom as can be, if a crash is to lose under a second
 BACKLOG = 16_000  # messages: ten minutes of a stalled disk

@@ -15,7 +15,7 @@ from streamer import events
 from streamer.messages import Event, Message, PeopleStatus, Reading, Status
 from streamer.outputs.bids import DataSet, Row, SubjectFiles
 from streamer.outputs.hindsight import VOICED, with_changes
-from streamer.store.recording import OTHER
+from streamer.store.recording_format import OTHER
 
 MAX_WAITING = 100  # events about one person who has not spoken yet
 

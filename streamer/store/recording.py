@@ -1,7 +1,4 @@
-"""The format of a recording, a BIDS data set: finding one, its state, and reading it as messages.
-
-docs/recordings.md describes the format, and outputs/bids.py writes it.
-"""
+"""Finding a recording, its state, and reading its files. outputs/bids.py writes them."""
 
 import csv
 import gzip
@@ -13,69 +10,35 @@ import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import groupby
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from streamer import events
 from streamer.errors import UserError
 from streamer.messages import SPEAKING, Event, Message, Reading
+from streamer.store.recording_format import (
+    CLOCKS,
+    DESCRIPTION,
+    EVENT_COLUMNS,
+    EVENTS,
+    LOCK,
+    MISSING,
+    OTHER,
+    PHYSIO,
+    SIDECAR,
+    TRIAL,
+    Course,
+    Sidecar,
+    read_course,
+    read_sidecar,
+)
 from streamer.units import FRAME_S
 
-FORMAT_VERSION = 2  # 1 had no people, instruments, trials or short rows
-MISSING = "n/a"
-OTHER = "other"  # the state of a frame that is in another subject's file
-TRIAL = "trial"  # the `trial_type` of a whole trial, which is made from its `trial_ended`
-DESCRIPTION, LOCK = "dataset_description.json", ".lock"
-PHYSIO, SIDECAR, EVENTS = "_physio.tsv.gz", "_physio.json", "_events.tsv"
-
-CLOCKS = {
-    "t": "When it happened, in seconds of Unix time",
-    "t_mono": "When it happened, in seconds on the device's monotonic clock",
-    "t_sent": "When it was published, in seconds on the device's monotonic clock",
-}
-PHYSIO_COLUMNS = {
-    "seq": "Frames since the stream began",
-    "time": "Seconds of audio since the stream began",
-    **CLOCKS,
-    "arousal": "Perceived vocal arousal, from -1 to 1",
-    "valence": "Perceived vocal valence, from -1 to 1",
-    "state": (
-        "speech, silence, warming_up, paused or no_input; other while another subject speaks, "
-        "ignored for speech that is left out, and n/a for a frame that was lost"
-    ),
-    "held": "1 if the values repeat those of the last speech; leave such rows out of means",
-    **{
-        f"{dimension}_{name}": description
-        for dimension in ("arousal", "valence")
-        for name, description in {
-            "concordance": "Agreement among the models that voted",
-            "window": "Seconds over which they agreed",
-            "voters": "How many models voted",
-        }.items()
-    },
-    "level_db": "Input level in dBFS",
-    "clipped": "1 if the input clipped",
-    "pool": "Identity of the pool of models in use",
-    "triggers": "The active triggers, as a JSON list",
-    "person": "Who speaks, if they have a name",
-    "arousal_change": "Arousal minus that person's baseline",
-    "valence_change": "Valence minus that person's baseline",
-    "instrument": "Identity of everything that decides the values",
-}
-EVENT_COLUMNS = {
-    "onset": "Seconds from the first row of the physio file, on that file's sample clock",
-    "duration": "That of a trial; 0 for any other event",
-    "trial_type": "The kind of event",
-    "value": "A label or a name, escaped; `details` has the exact text",
-    "number": "Counts the events of the daemon's run",
-    "seq": "The frame at which it was published",
-    **CLOCKS,
-    "details": "The event's details, as JSON",
-}
+_NONSENSE = (ValueError, KeyError, TypeError, csv.Error, msgspec.DecodeError)
 
 Kind = TypeVar("Kind", bound=Message, covariant=True)
 
@@ -85,37 +48,6 @@ log = logging.getLogger(__name__)
 class Sent(NamedTuple, Generic[Kind]):
     t_sent: float
     message: Kind
-
-
-class Course(msgspec.Struct, rename="pascal"):
-    """How the recording went. It stands in the data set's description, under "Recording"."""
-
-    started: float
-    daily: bool
-    ended: float | None = None  # None while it runs, and for good after a crash
-    problem: str | None = None
-
-
-class _Description(msgspec.Struct, rename="pascal"):
-    recording: Course | None = None
-
-
-class Sidecar(msgspec.Struct, rename="pascal"):
-    """What reading a recording needs from the JSON beside a physio file."""
-
-    format_version: int
-    columns: list[str]
-    source: str
-    run: str
-    mode: str
-    speaker: str
-    software_versions: str
-    pool: str
-    settings: dict[str, Any]
-    person: str | None = None
-    stretch: int = 0  # its first frame; see `stretches`
-    views: tuple[str, ...] = ()
-    utc_offset: int | None = None  # of the device's clock, in seconds
 
 
 class SubjectRun(NamedTuple):
@@ -178,13 +110,6 @@ def folders_of(who: str, recording: Path) -> list[Path]:
 # State
 
 
-def read_course(folder: Path) -> Course | None:
-    try:
-        return msgspec.json.decode((folder / DESCRIPTION).read_bytes(), type=_Description).recording
-    except (OSError, msgspec.DecodeError):
-        return None
-
-
 def recording_info(folder: Path) -> RecordingInfo:
     """Quick, since it reads no frames."""
     running = _is_locked(folder / LOCK)  # first, or one that ends meanwhile would look cut
@@ -227,19 +152,6 @@ def _course_by_events(folder: Path) -> Course | None:
 # Reading
 
 
-def read_sidecar(path: Path) -> Sidecar:
-    try:
-        sidecar = msgspec.json.decode(path.read_bytes(), type=Sidecar)
-    except msgspec.DecodeError as error:
-        raise UserError(f"{path} is not from affect-streamer: {error}") from None
-    if sidecar.format_version > FORMAT_VERSION:
-        raise UserError(f"{path} is from a later version. Upgrade affect-streamer.")
-    if sidecar.format_version == 1:  # which knew these two, and named neither
-        encoder = sidecar.settings.get("encoder", {}).get("enabled", False)
-        sidecar.views = ("compare-low-delay-1", "whisper-tiny-0")[: 1 + encoder]
-    return sidecar
-
-
 def stretches(folder: Path) -> list[list[SubjectRun]]:
     """The files in order of time. A stretch lasts until a new speaker id or an interruption.
 
@@ -253,8 +165,10 @@ def stretches(folder: Path) -> list[list[SubjectRun]]:
         stem, sidecar = str(path).removesuffix(SIDECAR), read_sidecar(path)
         if not Path(stem + PHYSIO).exists():  # as for a moment while the recorder renames them
             log.warning("%s is left out, since its frames are missing.", path)
-        elif first := next(_readings(Path(stem + PHYSIO), sidecar), None):
-            runs.append(SubjectRun(stem, sidecar, first.message))
+        else:
+            physio = Physio(Path(stem + PHYSIO), sidecar)
+            for seq, _, row in islice(physio.rows(), 1):
+                runs.append(SubjectRun(stem, sidecar, physio.reading(seq, row).message))
     if not runs and _is_locked(folder / LOCK):
         raise UserError(f"{folder.name} has only just begun. Try again in a few seconds.")
     if not runs:
@@ -275,21 +189,60 @@ def zeros(parts: list[list[SubjectRun]]) -> dict[str, float]:
     return {first.run: first.t_mono - (first.t - start) for first in firsts}
 
 
-def read_messages(folder: Path) -> Iterator[Sent[Reading | Event]]:
-    """Every reading and event once, in the order in which it was sent, with little memory.
-
-    Where the daemon was restarted, frames and the monotonic clock carry on as if it had not been.
-    """
-    return _as_one_run(stretches(folder))
-
-
 def read_events(runs: Iterable[SubjectRun]) -> Iterator[Sent[Event]]:
     """Those of one stretch, each once."""
     seen = set()
-    for sent in heapq.merge(*map(_events, runs), key=_when_sent):
+    for sent in heapq.merge(*map(_events, runs), key=when_sent):
         if not (number := sent.message.number) or number not in seen:  # 0: the recorder's own
             seen.add(number)
             yield sent
+
+
+class Physio:
+    """A physio file, row by row. Making a reading of a row is the dearer half, so it is apart."""
+
+    def __init__(self, path: Path, sidecar: Sidecar) -> None:
+        self._path, self._columns, self._person = path, sidecar.columns, sidecar.person
+        self._shared = {
+            name: getattr(sidecar, name) for name in ("source", "run", "mode", "speaker", "pool")
+        }
+
+    def rows(self) -> Iterator[tuple[int, str, list[str]]]:
+        """Each frame that was not lost: its number, its state and the latest row that is whole."""
+        blocks = physio_blocks(self._path, io.DEFAULT_BUFFER_SIZE)
+        lines = chain.from_iterable(io.StringIO(block.decode()) for block in blocks)
+        whole: list[str] = []
+        with as_recorded(self._path):
+            seq_at, state_at = map(self._columns.index, ("seq", "state"))
+            for cells in filter(None, csv.reader(lines, delimiter="\t")):
+                if len(cells) != len(self._columns):
+                    raise ValueError(f"a row has {len(cells)} cells, and not {len(self._columns)}")
+                if cells[seq_at] != MISSING:
+                    seq, whole = int(cells[seq_at]), cells
+                elif whole:
+                    seq += 1
+                else:
+                    raise ValueError("its first row has no seq")
+                if cells[state_at] != MISSING:
+                    yield seq, whole[state_at], whole
+
+    def reading(self, seq: int, row: list[str]) -> Sent[Reading]:
+        named = zip(self._columns, row, strict=False)
+        cells: dict[str, Any] = {name: cell for name, cell in named if cell != MISSING}
+        cells["person"] = self._person if cells["state"] in SPEAKING else None
+        if cells["state"] == OTHER:
+            cells["state"] = "ignored"
+        try:  # `as_recorded` would take as long as the rest
+            if steps := seq - int(cells["seq"]):  # of a short row, nothing else is new
+                for name in ("time", *CLOCKS):
+                    cells[name] = round(float(cells[name]) + steps * FRAME_S, 6)
+                cells |= {"seq": seq, "level_db": None, "clipped": False}
+            if "triggers" in cells:
+                cells["triggers"] = msgspec.json.decode(cells["triggers"])
+            reading = msgspec.convert(self._shared | cells, Reading, strict=False)
+            return Sent(float(cells["t_sent"]), reading)
+        except _NONSENSE as error:
+            raise _altered(self._path, error) from None
 
 
 def physio_blocks(path: Path, size: int) -> Iterator[bytes]:
@@ -313,69 +266,13 @@ def as_recorded(path: Path) -> Iterator[None]:
     """Names the file if what is read from it makes no sense."""
     try:
         yield
-    except (ValueError, KeyError, TypeError, csv.Error, msgspec.DecodeError) as error:
-        raise UserError(
-            f"{path} is not as it was recorded ({str(error).strip()}). Use the original file."
-        ) from None
+    except _NONSENSE as error:
+        raise _altered(path, error) from None
 
 
-def _as_one_run(parts: list[list[SubjectRun]]) -> Iterator[Sent[Reading | Event]]:
-    latest: Reading | None = None
-    for _, same_run in groupby(parts, lambda runs: runs[0].sidecar.run):
-        frames, seconds, run = 0, 0.0, list(same_run)
-        if latest:
-            first = run[0][0].first
-            gap = max(first.t - latest.t, FRAME_S)
-            frames = latest.seq + round(gap / FRAME_S) - first.seq
-            seconds = latest.t_mono + gap - first.t_mono
-        for runs in run:
-            both: list[Iterable[Sent[Reading | Event]]] = [_frames(runs), read_events(runs)]
-            for sent in heapq.merge(*both, key=_when_sent):
-                moved = _moved(sent, frames, seconds) if frames or seconds else sent
-                latest = moved.message if isinstance(moved.message, Reading) else latest
-                yield moved
-
-
-def _moved(sent: Sent[Reading | Event], frames: int, seconds: float) -> Sent[Reading | Event]:
-    message = replace(sent.message, seq=sent.message.seq + frames)
-    if isinstance(message, Reading):
-        message = replace(message, time=round(message.seq * FRAME_S, 2))
-    elif turn := message.read(events.Turn):
-        message = replace(message, details=message.details | {"since": turn.since + frames})
-    return Sent(sent.t_sent + seconds, replace(message, t_mono=message.t_mono + seconds))
-
-
-def _frames(runs: Iterable[SubjectRun]) -> Iterator[Sent[Reading]]:
-    """Of the subjects' rows for each frame, the speaker's."""
-
-    def seq(sent: Sent[Reading]) -> int:
-        return sent.message.seq
-
-    files = [_readings(run.physio, run.sidecar) for run in runs]
-    for _, rows in groupby(heapq.merge(*files, key=seq), seq):
-        yield min(rows, key=lambda sent: sent.message.state == "ignored")
-
-
-def _readings(path: Path, sidecar: Sidecar) -> Iterator[Sent[Reading]]:
-    shared = asdict(sidecar)
-    blocks = physio_blocks(path, io.DEFAULT_BUFFER_SIZE)
-    lines = (line for block in blocks for line in io.StringIO(block.decode()))
-    cells: dict[str, Any] = {}
-    with as_recorded(path):
-        for row in csv.DictReader(lines, sidecar.columns, delimiter="\t"):
-            if row["state"] == MISSING:
-                continue
-            if row["seq"] == MISSING:  # a short row: one frame on, and nothing else is new
-                later = {name: round(float(cells[name]) + FRAME_S, 6) for name in ("time", *CLOCKS)}
-                cells |= later | {"seq": int(cells["seq"]) + 1, "level_db": None, "clipped": 0}
-            else:
-                cells = {name: cell for name, cell in row.items() if cell != MISSING}
-                cells["triggers"] = msgspec.json.decode(cells.get("triggers", "[]"))
-                cells["state"] = "ignored" if row["state"] == OTHER else row["state"]
-                cells["person"] = sidecar.person if row["state"] in SPEAKING else None
-            yield Sent(
-                float(cells["t_sent"]), msgspec.convert(shared | cells, Reading, strict=False)
-            )
+def _altered(path: Path, error: Exception) -> UserError:
+    cause = str(error).strip()
+    return UserError(f"{path} is not as it was recorded ({cause}). Use the original file.")
 
 
 def _events(run: SubjectRun) -> Iterator[Sent[Event]]:
@@ -402,5 +299,5 @@ def _events(run: SubjectRun) -> Iterator[Sent[Event]]:
                 yield sent
 
 
-def _when_sent(sent: Sent[Message]) -> float:
+def when_sent(sent: Sent[Message]) -> float:
     return sent.t_sent

@@ -14,7 +14,8 @@ from streamer import events
 from streamer.messages import SPEAKING, Event, Reading
 from streamer.settings import load_settings
 from streamer.store import recording
-from streamer.store.recording import CLOCKS, MISSING, OTHER, PHYSIO_COLUMNS, SubjectRun
+from streamer.store.recording import SubjectRun
+from streamer.store.recording_format import CLOCKS, MISSING, OTHER, PHYSIO_COLUMNS, TRIAL
 from streamer.units import FRAME_S
 
 BLOCK_BYTES = 1 << 22
@@ -105,16 +106,22 @@ def _filled(chunk: pd.DataFrame) -> pd.DataFrame:
     return filled
 
 
+def _own_rows(runs: Sequence[SubjectRun]) -> Iterator[pd.DataFrame]:
+    """All of the first subject's rows, and of each other's their speech and what outlasts those."""
+    covered = -1
+    for run in runs:
+        start = covered + 1
+        for chunk in physio_chunks(run, list(PHYSIO_COLUMNS)):
+            speaking = chunk["state"].isin(SPEAKING)
+            chunk["person"] = chunk["state"].map(dict.fromkeys(SPEAKING, run.sidecar.person))
+            covered = max(covered, chunk["seq"].iloc[-1])
+            yield chunk[speaking | (chunk["seq"] >= start)]
+
+
 def _readings(runs: Sequence[SubjectRun]) -> pd.DataFrame:
     """Of the subjects' rows for each frame, the speaker's."""
-    chunks = [
-        chunk.assign(person=chunk["state"].map(dict.fromkeys(SPEAKING, run.sidecar.person)))
-        for run in runs
-        for chunk in physio_chunks(run, list(PHYSIO_COLUMNS))
-    ]
-    frames = pd.concat(chunks, ignore_index=True)
-    frames["second_hand"] = frames["state"] == OTHER
-    frames = frames.sort_values(["seq", "second_hand"]).drop_duplicates("seq")
+    frames = pd.concat(_own_rows(runs), ignore_index=True)
+    frames = frames.loc[frames["seq"].drop_duplicates(keep="last").sort_values().index]
     lists = {
         text: tuple(msgspec.json.decode(text)) for text in frames["triggers"].dropna().unique()
     }
@@ -138,7 +145,7 @@ def _event_row(event: Event, zero: float) -> dict[str, object]:
     row = {name: getattr(event, name, None) for name in _HEADING} | {
         "onset": round(event.t_mono - zero - duration, 6),
         "duration": duration,
-        "kind": recording.TRIAL if trial else event.kind,
+        "kind": TRIAL if trial else event.kind,
         "label": details.get("label", details.get("name")),
         "person": details.get("person"),
     }

@@ -20,7 +20,7 @@ import pytest
 from streamer.client import Client
 from streamer.errors import UserError
 from streamer.messages import Reading
-from streamer.store.recording import read_messages
+from streamer.store.recording_messages import read_messages
 from streamer.units import frames_in
 from tests.support.daemon import COMMAND, FREE_PORT
 from tests.support.receivers import lsl_inlet, osc_receiver, require_lsl

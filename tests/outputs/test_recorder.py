@@ -10,7 +10,7 @@ import pytest
 
 from streamer.errors import UserError
 from streamer.outputs import recorder
-from streamer.store.recording import read_messages
+from streamer.store.recording_messages import read_messages
 from tests.support.rig import Rig
 from tests.support.waiting import wait_until
 
@@ -171,4 +171,17 @@ def test_an_events_file_saved_again_is_read_whole_or_refused(rig):
     assert [sent.message for sent in read_messages(rig.folder)] == rig.sent
     path.write_text(text.replace("\t", ";"))
     with pytest.raises(UserError, match=r"header.*with tabs"):
+        list(read_messages(rig.folder))
+
+
+@pytest.mark.parametrize("alter", [lambda row: row.replace("0.5", "0,5"), lambda row: row[:-4]])
+def test_a_physio_row_that_was_altered_is_refused(rig, alter):
+    rig.ask("record", name="p01")
+    for _ in range(3):
+        rig.say(0.5)
+    rig.ask("stop_recording")
+    [path] = rig.folder.rglob("*.gz")
+    *rows, last = gzip.decompress(path.read_bytes()).decode().splitlines()
+    path.write_bytes(gzip.compress("\n".join([*rows, alter(last), ""]).encode()))
+    with pytest.raises(UserError, match="not as it was recorded"):
         list(read_messages(rig.folder))

@@ -83,6 +83,15 @@ def test_a_turn_tells_the_pages_what_it_changed():
     assert [point.person for point in memory.trace(60, None)[0]][2:4] == ["therapist", "client"]
 
 
+def test_speech_that_no_turn_claims_in_time_stays_with_the_last_and_the_pages_are_told():
+    memory = with_people()
+    memory.add_event(event("turn", person="client", since=0))
+    readings = [at(seq, 0.5 if seq < 10 else None) for seq in range(frames_in(20))]
+    [revision] = filter(None, map(memory.add_reading, readings))
+    assert [point.person for point in revision.readings] == ["client"] * 10
+    assert people_of(memory)["client"].speech_s == 10 * FRAME_S
+
+
 def test_forgetting_ends_a_summary_and_moves_nobodys_colour():
     memory = with_people()
     for seq in range(frames_in(100)):

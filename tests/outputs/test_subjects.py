@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -16,7 +17,8 @@ from streamer.errors import UserError
 from streamer.messages import Reading
 from streamer.outputs import recorder
 from streamer.store import recording_tables
-from streamer.store.recording import folders_of, read_messages, recording_info
+from streamer.store.recording import folders_of, recording_info
+from streamer.store.recording_messages import read_messages
 from streamer.store.recording_tables import read_recording
 from tests.support.stage import NOON, Stage, two_people
 from tests.support.waiting import wait_until
@@ -136,6 +138,21 @@ def test_each_subject_has_the_trials_and_only_their_own_baseline_and_can_go_alon
 
     shutil.rmtree(folder / "sub-Ann")
     assert set(assert_both_readers_agree(folder).person.dropna()) == {"Müller"}
+
+
+def test_all_speech_reaches_the_disk_while_it_records_and_each_file_ends_whole(stage):
+    folder = stage.recorder.start("p01")
+    for count, name in enumerate(["Ann", "Bo", "Cy", "Bo"], 1):
+        stage.say(1, 0.5, person=name)
+        stage.say(1)
+        wait_until(lambda count=count: speech_on_disk(folder) == 25 * count)
+    stage.recorder.stop()
+    assert {table(folder, name, "physio").seq.max() for name in subjects(folder)} == {199}
+
+
+def speech_on_disk(folder):
+    with suppress(UserError, OSError):  # its files are only just being made
+        return read_recording(folder).readings.arousal.count()
 
 
 def test_names_that_make_the_same_label_stay_apart(stage):

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 from streamer.messages import Event, Reading
-from streamer.store.recording import read_messages, recording_info
+from streamer.store.recording import recording_info
+from streamer.store.recording_messages import read_messages
 from streamer.store.recording_tables import read_recording
 
 SESSION = Path(__file__).parent / "session"

@@ -1,0 +1,111 @@
+"""The format of a recording, a BIDS data set. docs/recordings.md describes it."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from streamer.errors import UserError
+
+FORMAT_VERSION = 2  # 1 had no people, instruments, trials or short rows
+MISSING = "n/a"
+OTHER = "other"  # the state of a frame that is in another subject's file
+TRIAL = "trial"  # the `trial_type` of a whole trial, which is made from its `trial_ended`
+DESCRIPTION, LOCK = "dataset_description.json", ".lock"
+PHYSIO, SIDECAR, EVENTS = "_physio.tsv.gz", "_physio.json", "_events.tsv"
+
+CLOCKS = {
+    "t": "When it happened, in seconds of Unix time",
+    "t_mono": "When it happened, in seconds on the device's monotonic clock",
+    "t_sent": "When it was published, in seconds on the device's monotonic clock",
+}
+PHYSIO_COLUMNS = {
+    "seq": "Frames since the stream began",
+    "time": "Seconds of audio since the stream began",
+    **CLOCKS,
+    "arousal": "Perceived vocal arousal, from -1 to 1",
+    "valence": "Perceived vocal valence, from -1 to 1",
+    "state": (
+        "speech, silence, warming_up, paused or no_input; other while another subject speaks, "
+        "ignored for speech that is left out, and n/a for a frame that was lost"
+    ),
+    "held": "1 if the values repeat those of the last speech; leave such rows out of means",
+    **{
+        f"{dimension}_{name}": description
+        for dimension in ("arousal", "valence")
+        for name, description in {
+            "concordance": "Agreement among the models that voted",
+            "window": "Seconds over which they agreed",
+            "voters": "How many models voted",
+        }.items()
+    },
+    "level_db": "Input level in dBFS",
+    "clipped": "1 if the input clipped",
+    "pool": "Identity of the pool of models in use",
+    "triggers": "The active triggers, as a JSON list",
+    "person": "Who speaks, if they have a name",
+    "arousal_change": "Arousal minus that person's baseline",
+    "valence_change": "Valence minus that person's baseline",
+    "instrument": "Identity of everything that decides the values",
+}
+EVENT_COLUMNS = {
+    "onset": "Seconds from the first row of the physio file, on that file's sample clock",
+    "duration": "That of a trial; 0 for any other event",
+    "trial_type": "The kind of event",
+    "value": "A label or a name, escaped; `details` has the exact text",
+    "number": "Counts the events of the daemon's run",
+    "seq": "The frame at which it was published",
+    **CLOCKS,
+    "details": "The event's details, as JSON",
+}
+
+
+class Course(msgspec.Struct, rename="pascal"):
+    """How the recording went. It stands in the data set's description, under "Recording"."""
+
+    started: float
+    daily: bool
+    ended: float | None = None  # None while it runs, and for good after a crash
+    problem: str | None = None
+
+
+class _Description(msgspec.Struct, rename="pascal"):
+    recording: Course | None = None
+
+
+class Sidecar(msgspec.Struct, rename="pascal"):
+    """What reading a recording needs from the JSON beside a physio file."""
+
+    format_version: int
+    columns: list[str]
+    source: str
+    run: str
+    mode: str
+    speaker: str
+    software_versions: str
+    pool: str
+    settings: dict[str, Any]
+    person: str | None = None
+    stretch: int = 0  # its first frame; see `recording.stretches`
+    views: tuple[str, ...] = ()
+    utc_offset: int | None = None  # of the device's clock, in seconds
+
+
+def read_course(folder: Path) -> Course | None:
+    try:
+        return msgspec.json.decode((folder / DESCRIPTION).read_bytes(), type=_Description).recording
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+def read_sidecar(path: Path) -> Sidecar:
+    try:
+        sidecar = msgspec.json.decode(path.read_bytes(), type=Sidecar)
+    except msgspec.DecodeError as error:
+        raise UserError(f"{path} is not from affect-streamer: {error}") from None
+    if sidecar.format_version > FORMAT_VERSION:
+        raise UserError(f"{path} is from a later version. Upgrade affect-streamer.")
+    if sidecar.format_version == 1:  # which knew these two, and named neither
+        encoder = sidecar.settings.get("encoder", {}).get("enabled", False)
+        sidecar.views = ("compare-low-delay-1", "whisper-tiny-0")[: 1 + encoder]
+    return sidecar
