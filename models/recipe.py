@@ -1,4 +1,4 @@
-"""Rebuilds the starter pool from five corpora. README.md here explains each choice.
+"""Rebuilds the starter pool from five corpora. README.md here gives the data and main choices.
 
     .venv/bin/python -m models.recipe CORPORA
 

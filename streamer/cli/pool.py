@@ -266,7 +266,10 @@ def learn(
     ]
     print(ResultTable("", ["file", "speaker", "dimension", "outcome", "why".ljust(width)], rows))
     if learner.waiting:
-        print("\nA model joins only after a test on other speech. Add a second recording.")
+        print(
+            "\nA model joins only after a test on other speech. "
+            f"Add a second recording with {settings.learner.min_speech_s:g} s of speech or more."
+        )
     added = [count(learner.admitted, name) for name in DIMENSIONS]
     print(
         f"\nWrote {output}: pool {learner.pool.identity}, "
