@@ -172,9 +172,7 @@ def _from_cue(
         first = next(script)
         return first.t_sent, chain([first], script)
     for _, message in script:
-        if isinstance(message, Event) and (message.kind, message.details.get("label")) == (
-            "marker",
-            cue,
-        ):
+        marker = message.read(events.Marker) if isinstance(message, Event) else None
+        if marker and marker.label == cue:
             return message.t_mono, script
     raise UserError(f"{folder.name} has no marker {cue!r}. Its _events.tsv lists those it has.")

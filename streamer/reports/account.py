@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from streamer.reports import page
-from streamer.reports.table import ResultTable
+from streamer.reports.table import ResultTable, without_controls
 
 MAX_NAMES = 12
 WIDTH = 100
@@ -50,7 +50,7 @@ class Account(NamedTuple):
 
 def wrapped(text: str) -> str:
     """For the terminal. Paths stay whole, and control characters in names do nothing."""
-    text = "".join(letter if letter.isprintable() else " " for letter in text)
+    text = without_controls(text)
     return textwrap.fill(text, WIDTH, break_long_words=False, break_on_hyphens=False)
 
 

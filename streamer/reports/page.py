@@ -38,14 +38,13 @@ def section(table: ResultTable, level: int = 2) -> Html:
 def render(title: str, parts: Iterable[str | ResultTable]) -> bytes:
     """A page that needs no network. A plain string among the parts becomes a paragraph."""
     body = "\n".join(map(_block, parts))
-    style = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{escape(title)}</title>
 <link rel="icon" href="data:,">
-<style>{style}</style>
+<style>{asset("page.css")}</style>
 <h1>{escape(title)}</h1>
 {body}
 <footer>Affect Streamer {__version__}. {CAVEAT}</footer>
@@ -57,6 +56,11 @@ def write_report(path: Path, title: str, parts: Iterable[str | ResultTable]) -> 
     content = render(title, parts)
     with replacing(path) as file:
         file.write(content)
+
+
+def asset(name: str) -> str:
+    """A style sheet or script from this folder, to stand in a page."""
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")
 
 
 def _block(part: str | ResultTable) -> str:

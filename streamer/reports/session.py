@@ -5,6 +5,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
@@ -13,12 +14,12 @@ import pandas as pd
 
 from streamer import events
 from streamer.messages import SPEAKING, Estimate, Event
-from streamer.reports.summary import Speech, is_speech
+from streamer.reports.summary import VALUES, Speech, is_speech
 from streamer.store import recording
 from streamer.store.recording_tables import physio_chunks
 from streamer.units import FRAME_S
 
-_VALUES = Speech._fields[1:5]
+UNNAMED = "Unnamed speech"
 _TYPES = (float, np.float32, np.float32, np.float32, np.float32, bool)  # of Speech's columns
 _NOT_HEARD = ("no_input", "paused")
 
@@ -63,6 +64,12 @@ class Voice:
     present: list[Span] = field(default_factory=list)  # where a trial is theirs, speech or none
     baselines: list[tuple[float, events.Baseline]] = field(default_factory=list)
 
+    @property
+    def title(self) -> str:
+        if self.named:
+            return self.name
+        return f"Speaker {self.name}" if self.name else UNNAMED
+
 
 @dataclass
 class Session:
@@ -79,8 +86,19 @@ class Session:
     setups: list[Setup] = field(default_factory=list)
     happened: list[tuple[float, Event]] = field(default_factory=list)
 
+    @property
+    def speaking(self) -> list[Voice]:
+        return [voice for voice in self.voices if voice.speech.seconds]
+
     def events_of(self, kind: type[Kind]) -> Iterator[tuple[float, Kind]]:
         return ((time, details) for time, event in self.happened if (details := event.read(kind)))
+
+    def clock_time(self, time: float) -> datetime | None:
+        """In the zone of the device that recorded, or else in this one's."""
+        if self.started is None:
+            return None
+        zone = None if self.utc_offset is None else timezone(timedelta(seconds=self.utc_offset))
+        return datetime.fromtimestamp(self.started + time, zone).astimezone(zone)
 
 
 def session_of_recording(folder: Path) -> Session:
@@ -100,7 +118,7 @@ def session_of_recording(folder: Path) -> Session:
         sidecar = runs[0].sidecar
         zero = zeros[sidecar.run]
         for run in runs:
-            wanted = ("t_mono", "held", "clipped", "pool", "instrument", *_VALUES)
+            wanted = ("t_mono", "held", "clipped", "pool", "instrument", *VALUES)
             for chunk in physio_chunks(run, wanted):
                 chunk = chunk.assign(time=chunk["t_mono"] - zero)
                 if run is runs[0]:

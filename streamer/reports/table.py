@@ -20,7 +20,7 @@ class ResultTable(NamedTuple):
         headings = [column.split("\n") for column in self.columns]
         depth = max(map(len, headings))
         head = list(zip(*([""] * (depth - len(lines)) + lines for lines in headings), strict=True))
-        body = [tuple(_printable(cell(value)) for value in row) for row in self.rows]
+        body = [tuple(without_controls(cell(value)) for value in row) for row in self.rows]
         widths = [max(map(cell_len, column)) for column in zip(*head, *body, strict=True)]
         lines = [_aligned(row, widths) for row in (*head, ["-" * w for w in widths], *body)]
         above = "\n".join(filter(None, (self.title, self.note)))
@@ -38,11 +38,11 @@ def cell(value: object) -> str:
     return f"{value:z.2f}" if isinstance(value, float) else str(value)
 
 
+def without_controls(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
 def _aligned(row: Sequence[str], widths: Sequence[int]) -> str:
     pads = [" " * (width - cell_len(text)) for text, width in zip(row, widths, strict=True)]
     rest = [pad + text for pad, text in zip(pads[1:], row[1:], strict=True)]
     return "  ".join([row[0] + pads[0], *rest]).rstrip()
-
-
-def _printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text)

@@ -1,7 +1,6 @@
 """trials.csv: a row for each recording, person and trial."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta, timezone
 from typing import NamedTuple
 
 import numpy as np
@@ -26,8 +25,7 @@ class TrialResult(NamedTuple):
 def results_of(session: Session) -> Iterator[TrialResult]:
     """A session without trials or markers is one trial."""
     trials = session.trials or [Trial(0, session.seconds, "", "whole", {})]
-    speaking = [voice for voice in session.voices if voice.speech.seconds]
-    voices = session.voices if session.trials else speaking or session.voices
+    voices = session.voices if session.trials else session.speaking or session.voices
     bounds = np.array([(trial.start, trial.end) for trial in trials], float)
     lost = np.diff(_lost_before(bounds, session))[:, 0]
     for trial, frames_lost in zip(trials, lost.tolist(), strict=True):
@@ -54,7 +52,7 @@ def trials_table(results: Sequence[TrialResult]) -> ResultTable:
             frames_lost,
             _instruments(session, trial),
             trial.kind,
-            (at := clock_time(session, trial.start)) and at.isoformat(timespec="milliseconds"),
+            (at := session.clock_time(trial.start)) and at.isoformat(timespec="milliseconds"),
         ]
         for session, trial, voice, figures, frames_lost in results
     ]
@@ -63,14 +61,6 @@ def trials_table(results: Sequence[TrialResult]) -> ResultTable:
 
 def field_names(results: Sequence[TrialResult]) -> list[str]:
     return list(dict.fromkeys(name for result in results for name in result.trial.fields))
-
-
-def clock_time(session: Session, time: float) -> datetime | None:
-    """In the zone of the device that recorded, or else in this one's."""
-    if session.started is None:
-        return None
-    zone = None if session.utc_offset is None else timezone(timedelta(seconds=session.utc_offset))
-    return datetime.fromtimestamp(session.started + time, zone).astimezone(zone)
 
 
 def _lost_before(times: np.ndarray, session: Session) -> np.ndarray:
