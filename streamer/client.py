@@ -257,7 +257,7 @@ class Client:
         self.command("heed", name=name)
 
     def forget(self, name: str) -> None:
-        """Delete someone's voice and baseline, also if they were kept."""
+        """Delete someone's voice and baseline, also if kept. Learned models and recordings stay."""
         self.command("forget", name=name)
 
     def trigger(

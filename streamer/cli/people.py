@@ -1,5 +1,6 @@
 """`people`: the voices that are kept on this device."""
 
+import shlex
 from typing import Annotated
 
 from typer import Option
@@ -25,5 +26,14 @@ def people(
         print(*lines or [f"No voice is kept in {kept.folder}."], sep="\n")
     elif kept.forget(forget):
         print(f"Deleted. A daemon that runs still knows {forget}, until `ctl forget` or a restart.")
+        print(what_remains(forget))
     else:
         raise UserError(f"No voice of {forget} is kept in {kept.folder}.")
+
+
+def what_remains(name: str) -> str:
+    return (
+        "Anything that was learned or recorded stays. "
+        f"`affect-streamer pool forget {shlex.quote(name)}` deletes the learned models, "
+        "and lists the recordings."
+    )

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from typer import Argument, Option
 
 from streamer.cli import options
+from streamer.cli.people import what_remains
 from streamer.errors import UserError
 from streamer.settings import OutputSettings, Settings
 
@@ -154,7 +155,7 @@ def ctl(
     finish-enrolment     End it early. cancel-enrolment drops it.
     speaker [NAME]       Say who speaks, or leave that to the voices again.
     ignore, heed NAME    Leave a person out in between.
-    forget NAME          Delete a person's voice and baseline.
+    forget NAME          Delete a person's voice and baseline. `pool forget` does more.
     trigger NAME         Set or change a trigger. remove-trigger NAME, triggers.
     freeze, thaw         Keep the pool as it is in between.
     """
@@ -192,6 +193,8 @@ def ctl(
     # One field a line: `indent` would give every member of the pool a line of its own.
     lines = (f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in reply.items())
     print("{", ",\n".join(lines), "}", sep="\n")
+    if cmd == "forget" and text:
+        print(what_remains(text), file=sys.stderr)
     if problems := reply.get("problems"):
         raise UserError("; ".join(problem.rstrip(".") for problem in problems) + ".")
 

@@ -83,6 +83,7 @@ def test_ctl_gives_every_kind_of_argument_and_fails_when_unhealthy(cli, tmp_path
             wait_until(lambda: rig.events("enrolment_started"))
             list(rig.talking(speech(8)))
             assert json.loads(enrol.communicate()[0])["name"] == "Müller"
+        assert "pool forget 'Müller'" in ctl("forget Müller").stderr
 
 
 def test_listen_follows_several_daemons(cli, tmp_path):

@@ -1,6 +1,6 @@
 // The list of events, in words. A pause or a trial is one row, which gains its length when it ends.
 
-import { $, clock, duration, element, show, signed } from "./show.js";
+import { $, clock, duration, element, onChoice, show, signed } from "./show.js";
 
 const MAX_OF_A_KIND = 600; // so that no kind crowds out another
 
@@ -76,12 +76,7 @@ export class EventList {
   /** `goTo` shows a time in the traces. */
   constructor(goTo) {
     this.#goTo = goTo;
-    for (const button of $("event-filter").children) {
-      button.onclick = () => {
-        for (const each of $("event-filter").children) each.ariaPressed = each === button;
-        $("events").dataset.filter = button.value;
-      };
-    }
+    onChoice($("event-filter"), (filter) => ($("events").dataset.filter = filter));
   }
 
   /** What the traces draw: `{t_mono, words}`, and for a trial `until`. */

@@ -149,7 +149,7 @@ export class People {
     show(part("ignore"), status.ignored ? "Score" : "Ignore");
     part("ignore").onclick = () => this.#order({ cmd: status.ignored ? "heed" : "ignore", name });
     part("forget").onclick = async () => {
-      const question = `Forget the voice and baseline of ${name}? Recordings stay as they are.`;
+      const question = `Forget the voice and baseline of ${name}? Recordings and learned models stay.`;
       if (await agreed(question, "Forget")) this.#order({ cmd: "forget", name });
     };
   }

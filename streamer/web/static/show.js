@@ -24,6 +24,16 @@ export function showIfAny(target, text) {
   target.hidden = !text;
 }
 
+/** A row of buttons of which one is pressed. `chosen` gets its value. */
+export function onChoice(row, chosen) {
+  for (const button of row.children) {
+    button.onclick = () => {
+      for (const each of row.children) each.ariaPressed = each === button;
+      chosen(button.value);
+    };
+  }
+}
+
 export const signed = (value, digits = 2) =>
   value?.toFixed(digits).replace(/^-?(0\.0+)$/, "$1").replace("-", "−").replace(/^(?=.*[1-9])(?=\d)/, "+") ?? "–";
 

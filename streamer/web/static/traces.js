@@ -2,7 +2,7 @@
 // the daemon has the rest.
 
 import { drawPlane, drawTrace } from "./plots.js";
-import { $, DIMENSIONS, clock, movesAt } from "./show.js";
+import { $, DIMENSIONS, clock, movesAt, onChoice } from "./show.js";
 
 const RECENT_S = 60;
 const FRAME_S = 0.04;
@@ -23,13 +23,10 @@ export class Traces {
   /** `extras` gives what is drawn beside the readings: `{marks, people, means}`. */
   constructor(ask, extras) {
     [this.#ask, this.#extras] = [ask, extras];
-    for (const button of $("spans").children) {
-      button.onclick = () => {
-        for (const each of $("spans").children) each.ariaPressed = each === button;
-        this.#seconds = Number(button.value);
-        this.#scrollTo(this.#until);
-      };
-    }
+    onChoice($("spans"), (seconds) => {
+      this.#seconds = Number(seconds);
+      this.#scrollTo(this.#until);
+    });
     $("live").onclick = () => this.#scrollTo(null);
     $("scroll").oninput = () => this.#scrollTo(this.#now + $("scroll").valueAsNumber);
     for (const name of DIMENSIONS) this.#makeDraggable($(`${name}-trace`));
