@@ -4,6 +4,8 @@ import argparse
 import os
 from pathlib import Path
 
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the command does, before NumPy loads
+
 
 def add_corpora_option(parser: argparse.ArgumentParser) -> None:
     folder = os.environ.get("CORPORA")

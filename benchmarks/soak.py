@@ -2,6 +2,8 @@
 
 openSMILE hears only speech, and crashes after 93.2 hours of it. So conversation fills the first
 5% and the last 1% of the run, and the rest is one stretch on which the gate never closes.
+The conversation goes a frame at a time, as it does live. The stretch goes in blocks, as a file
+does, which gives the same values in half the time.
 """
 
 import argparse
@@ -11,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from itertools import chain, cycle, islice
 
@@ -21,7 +24,8 @@ from benchmarks import add_corpora_option
 from benchmarks.footprint import Footprint
 from models.corpora import by_speaker, in_runs, joined, read_corpus
 from streamer.audio.file import in_blocks, read_samples
-from streamer.features.frontend import FrontEnd
+from streamer.blocks import BLOCK_FRAMES
+from streamer.features.frontend import Frame, FrontEnd
 from streamer.features.ring import Ring
 from streamer.live.control import Controller
 from streamer.live.worker import Worker
@@ -32,14 +36,13 @@ from streamer.settings import Settings, load_settings
 from streamer.store.state import current_pool
 from streamer.units import FRAME_S, FRAME_SAMPLES, SAMPLE_RATE, Floats, Samples, frames_in
 
-BLOCK_FRAMES = 50
 HOUR_FRAMES = frames_in(3600)
 MAX_GROWTH_MB = 5
 MAX_DIFFERENCE = 0.001
 
 
 class Soak:
-    """The daemon's path from audio to outputs, on one thread and without its clock."""
+    """The daemon's path from audio to outputs, without its clock."""
 
     def __init__(self, settings: Settings, stack: ExitStack) -> None:
         self._front_end = stack.enter_context(FrontEnd(settings.speech))
@@ -60,12 +63,19 @@ class Soak:
             for frame in self._front_end.process(block, self.frames):
                 self._ring.put(frame, self._began + frame.seq * FRAME_S)
                 self.worker.process(*self._ring.take())
-                self.frames += 1
-                self.speech += frame.llds is not None
-                self.unbroken = 0 if frame.llds is None else self.unbroken + 1
-                self.longest = max(self.longest, self.unbroken)
-                if self.frames % HOUR_FRAMES == 0:
-                    self._note_hour()
+                self._count(frame)
+
+    def rush(self, blocks: Iterator[Samples], until: float) -> None:
+        with ThreadPoolExecutor(1) as capture:
+            coming = capture.submit(self._front_end.process, next(blocks), self.frames)
+            while coming:
+                frames, coming = coming.result(), None
+                if (seq := self.frames + len(frames)) < until:
+                    coming = capture.submit(self._front_end.process, next(blocks), seq)
+                estimates = self.worker._pipeline.steps((frame, None) for frame in frames)
+                for frame, estimate in zip(frames, estimates, strict=True):
+                    self.worker._publish(estimate, self._began + frame.seq * FRAME_S)
+                    self._count(frame)
 
     def probe(self, clip: Samples) -> Floats:
         """The clip's values for a new speaker. A lead-in gives the gate the same past each time."""
@@ -86,6 +96,14 @@ class Soak:
     def close(self) -> None:
         pass
 
+    def _count(self, frame: Frame) -> None:
+        self.frames += 1
+        self.speech += frame.llds is not None
+        self.unbroken = 0 if frame.llds is None else self.unbroken + 1
+        self.longest = max(self.longest, self.unbroken)
+        if self.frames % HOUR_FRAMES == 0:
+            self._note_hour()
+
     def _note_hour(self) -> None:
         footprint = Footprint.of(os.getpid())
         self.hourly_mb.append(footprint.megabytes)
@@ -101,7 +119,7 @@ def silence(seconds: float) -> Iterator[Samples]:
 def conversation(soak: Soak, recordings: list[Samples]) -> Iterator[Samples]:
     """One speaker after another, with pauses that clear the short memory."""
     for recording in cycle(recordings):
-        for number, block in enumerate(in_blocks(recording, BLOCK_FRAMES)):
+        for number, block in enumerate(in_blocks(recording)):
             yield block
             if number % 10 == 9:
                 yield from silence(4)
@@ -142,14 +160,14 @@ def main() -> None:
         soak = Soak(settings, stack)
         gc.freeze()
         first = soak.probe(clip)
-        for blocks, share in (
-            (conversation(soak, recordings), 0.05),
-            (cycle(unbroken_blocks), 0.94),
-            (conversation(soak, recordings), 0.01),
-        ):
-            until = soak.frames + share * options.hours * HOUR_FRAMES
-            while soak.frames < until:
-                soak.push(islice(blocks, 1))
+        frames = options.hours * HOUR_FRAMES
+        soak.rush(cycle(unbroken_blocks), 0.001 * frames)  # blocks take memory that frames do not
+        talk = conversation(soak, recordings)
+        while soak.frames < 0.05 * frames:
+            soak.push(islice(talk, 1))
+        soak.rush(cycle(unbroken_blocks), 0.99 * frames)
+        while soak.frames < frames:
+            soak.push(islice(talk, 1))
         last = soak.probe(clip)
 
     growth_mb = max(soak.hourly_mb, default=0) - next(iter(soak.hourly_mb), 0)

@@ -13,6 +13,7 @@ from streamer.files import replacing
 # that `unguarded` can tell them from ours.
 _FORMULA = re.compile(r"'*\s*([=+@-]|# )|'+\s*#")
 _NUMBER = re.compile(r"[+-][.,]?[0-9][0-9.,]*([eE][+-]?[0-9]+)?%?")
+_PLAIN = {int, float, type(None)}  # by far the commonest, so they are spared a call
 
 
 def guarded(text: str) -> str:
@@ -29,7 +30,10 @@ def write_rows(file: TextIO, columns: Sequence[str], rows: Iterable[Sequence[obj
     """CSV in which None and NaN are empty cells, and no text can run as a formula."""
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(map(_cell, columns))
-    writer.writerows(map(_cell, row) for row in rows)
+    writer.writerows(
+        [cell if type(cell) in _PLAIN and cell == cell else _cell(cell) for cell in row]
+        for row in rows
+    )
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -43,8 +47,6 @@ def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[obje
 
 
 def _cell(value: object) -> object:
-    if type(value) is int or (type(value) is float and value == value):  # by far the commonest
-        return value
     if isinstance(value, str | Path):
         return guarded(str(value).replace("\r\n", "\n").replace("\r", "\n"))
     if isinstance(value, bool):

@@ -6,8 +6,6 @@ import platform
 import tempfile
 from pathlib import Path
 
-os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the product and its rivals alike
-
 import numpy as np
 
 from benchmarks.speed import live, offline

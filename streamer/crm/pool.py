@@ -130,7 +130,9 @@ class Pool:
     def predict(self, features: Floats, dimension: Dimension, view: View) -> Floats:
         """(frames, members): what each member of one dimension makes of each frame."""
         weights, biases = self.with_members(self.of(dimension, view)).matrix(view)
-        return self.spaces[view].standardise(features) @ weights.astype(float) + biases
+        z = self.spaces[view].standardise(features)
+        predictions: Floats = z @ weights.astype(float) + biases
+        return predictions
 
     @cached_property
     def identity(self) -> str:

@@ -49,13 +49,14 @@ def _mel_filters() -> Floats:
 
 
 _FILTERS = Dense(_mel_filters())
-_HANN = np.hanning(FFT_SAMPLES + 1)[:-1].astype(np.float32)
+_HANN = (FFT_SAMPLES * np.hanning(FFT_SAMPLES + 1)[:-1]).astype(np.float32)
 
 
 def mel_power(sound: Samples | Floats) -> Floats:
     """(hops, BANDS): a row for each whole window."""
     hops = (len(sound) - OVERLAP_SAMPLES) // HOP_SAMPLES
-    spectra = np.fft.rfft(_windows(sound, hops, HOP_SAMPLES, FFT_SAMPLES) * _HANN)
+    # Without a norm, NumPy takes ten times as long over 32-bit floats. The window undoes this one.
+    spectra = np.fft.rfft(_windows(sound, hops, HOP_SAMPLES, FFT_SAMPLES) * _HANN, norm="forward")
     return _FILTERS(np.square(np.abs(spectra)))
 
 

@@ -16,7 +16,7 @@ from streamer.features.frontend import Frame
 from streamer.features.track import Heard
 from streamer.live.broadcast import Broadcast
 from streamer.live.triggers import Triggers
-from streamer.messages import Mode, Reading
+from streamer.messages import Estimate, Mode, Reading
 from streamer.people.person import KeptPeople
 from streamer.people.room import Room
 from streamer.pipeline import Pipeline
@@ -70,24 +70,7 @@ class Worker(Broadcast):
                 self._frames_lost += lost
                 self.emit(events.FramesLost(lost), t_mono)
                 log.warning("Lost %.2f s of audio.", lost * FRAME_S)
-            estimate = self._pipeline.step(frame, self._is_paused_at(t_mono))
-            self._tell_news(t_mono)
-            self._latest = estimate
-            changes = self.triggers.update(estimate)
-            self._send(
-                Reading(
-                    *astuple(estimate),
-                    **self._heading(t_mono),
-                    mode=self.mode,
-                    pool=self._pool_identity,
-                    triggers=self.triggers.active,
-                )
-            )
-            for change in changes:
-                self.emit(change, t_mono)
-            if frame.seq >= self._status_due:
-                self._status_due = frame.seq + FRAME_RATE
-                self._send(self.status())
+            self._publish(self._pipeline.step(frame, self._is_paused_at(t_mono)), t_mono)
 
     @contextmanager
     def room(self) -> Iterator[Room]:
@@ -148,6 +131,25 @@ class Worker(Broadcast):
         with self.lock:
             self.outputs.clear()
             self._pipeline.close()
+
+    def _publish(self, estimate: Estimate, t_mono: float) -> None:
+        self._tell_news(t_mono)
+        self._latest = estimate
+        changes = self.triggers.update(estimate)
+        self._send(
+            Reading(
+                *astuple(estimate),
+                **self._heading(t_mono),
+                mode=self.mode,
+                pool=self._pool_identity,
+                triggers=self.triggers.active,
+            )
+        )
+        for change in changes:
+            self.emit(change, t_mono)
+        if estimate.seq >= self._status_due:
+            self._status_due = estimate.seq + FRAME_RATE
+            self._send(self.status())
 
     def _is_paused_at(self, t_mono: float) -> bool:
         if not self._pauses:

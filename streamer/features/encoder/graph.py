@@ -36,6 +36,7 @@ CURE = (
     'and name its folder in your --config file: weights = "FOLDER" under [encoder].'
 )
 WIDTH, HEADS = 384, 6
+# The weights stay float32: int8 was 2.3 times as fast, but moved features by a quarter of an SD.
 LAYERS = 3  # of four: the last one made models transfer worse to another corpus
 MAX_POSITIONS = 150  # 3 s
 OPSET, IR_VERSION = 20, 9

@@ -20,6 +20,7 @@ from streamer.units import FRAME_S, FRAME_SAMPLES, Floats, Samples, frames_in
 
 log = logging.getLogger(__name__)
 
+# Windows under 1 s, and rarer updates, made models transfer worse to another corpus.
 WINDOW_FRAMES = frames_in(1.92)
 INTERVAL_FRAMES = frames_in(0.48)
 # Many answers last only a second or two, and a short window is cheap.
