@@ -19,12 +19,13 @@ from models.recipe import ENCODER_ACTORS, LEFT_OUT
 from streamer.audio.file import in_blocks
 from streamer.crm.ccc import ccc, pearson
 from streamer.features.views import name_of, views_in_use
-from streamer.pipeline import estimates, score
+from streamer.pipeline import score
 from streamer.settings import PAPER, load_settings
 from streamer.store.pool_file import load_pool
 from streamer.training.evaluation.scores import loudness
 from streamer.training.training import Trainer
 from streamer.units import FRAME_RATE, FRAME_S, FRAME_SAMPLES, SAMPLE_RATE, frames_in
+from tests.support.speech import estimates
 
 SKIP_S = 3
 GAP = np.zeros(frames_in(2.2) * FRAME_SAMPLES, np.int16)  # between trials: it clears the memory

@@ -18,11 +18,10 @@ import psutil
 from benchmarks import add_corpora_option
 from models.corpora import by_speaker, in_runs, joined, read_corpus
 from streamer.audio.file import read_blocks
-from streamer.pipeline import estimates
 from streamer.settings import load_settings
 from streamer.store.pool_file import load_pool
 from streamer.units import SAMPLE_RATE
-from tests.support.speech import write_wav
+from tests.support.speech import estimates, write_wav
 
 COMMAND = Path(sys.executable).with_name("affect-streamer")
 FORMATS = {

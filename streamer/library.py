@@ -35,7 +35,7 @@ Sound: TypeAlias = File | NDArray[Any]
 MAX_CHANNELS = 32
 LOWEST_RATE, HIGHEST_RATE = 4000, 768_000
 LOUDEST = 16.0  # floats may overshoot a little; beyond this, they are on an integer's scale
-BLOCK_S = 2
+BLOCK_SAMPLES = 2**17  # at once, so that a long array needs little more memory
 
 
 class Options(TypedDict, total=False):
@@ -158,7 +158,7 @@ class Stream:
         self._channels = self._channels or block.shape[1]
         if block.shape[1] != self._channels:
             raise SoundError(f"Pass (samples, {self._channels}) as before, not {block.shape}.")
-        return self._score(self._converter.push(_as_floats(block)))
+        return [each for part in _converted(block, self._converter) for each in self._score(part)]
 
     def name_speaker(self, name: str | None) -> None:
         """Says whose speech follows. None goes by the enrolled voices again."""
@@ -198,11 +198,11 @@ class _InMemory(Turns):
         return cls(name, "", (Row(0, name, ""),), samples, _checked(rate))
 
     def blocks(self, settings: InputSettings, advance: Advance) -> Iterator[tuple[int, Samples]]:
-        converter, step = Converter(self.rate, channels_of(settings)), int(self.rate * BLOCK_S)
+        converter = Converter(self.rate, channels_of(settings))
         start, end = (min(seconds * self.rate, len(self.samples)) for seconds in self.rows[0].span)
         samples, seq = self.samples[round(start) : round(end)], self.rows[0].frames.start
-        for first in range(0, len(samples), step):
-            yield seq, (frames := converter.push(_as_floats(samples[first : first + step])))
+        for frames in _converted(samples, converter):
+            yield seq, frames
             seq += len(frames)
         yield seq, converter.flush()
 
@@ -272,6 +272,11 @@ def _shaped(audio: ArrayLike) -> NDArray[Any]:
             f"not {samples.shape}.{' Try `audio.T`.' * (samples.ndim == 2)}"
         )
     return samples
+
+
+def _converted(samples: NDArray[Any], converter: Converter) -> Iterator[Samples]:
+    for first in range(0, len(samples), BLOCK_SAMPLES):
+        yield converter.push(_as_floats(samples[first : first + BLOCK_SAMPLES]))
 
 
 def _as_floats(samples: NDArray[Any]) -> Floats:

@@ -251,12 +251,6 @@ def instrument_of(pool: Pool, views: Sequence[View], settings: Settings) -> str:
     return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:12]
 
 
-def estimates(blocks: Blocks, pool: Pool, settings: Settings) -> Iterator[Estimate]:
-    """One estimate for each frame of a recording, with nobody enrolled."""
-    with closing(Pipeline(pool, settings)) as pipeline:
-        yield from pipeline.run(frames_of(blocks, settings))
-
-
 def frames_of(blocks: Blocks, settings: Settings) -> Iterator[Frame]:
     with FrontEnd(settings.speech) as front_end:
         for seq, audio in _numbered(blocks):

@@ -8,8 +8,7 @@ import pytest
 import soxr
 
 from streamer.audio.file import read_blocks
-from streamer.pipeline import estimates
-from tests.support.speech import speech, write_wav
+from tests.support.speech import estimates, speech, write_wav
 
 FAULTS = {
     "clipped": lambda x: (x * 100, 16_000),

@@ -5,7 +5,7 @@ import numpy as np
 from models.corpora import sound_files
 from streamer.audio.file import read_blocks
 from streamer.corpus.public import NAMING
-from streamer.pipeline import estimates
+from tests.support.speech import estimates
 
 
 def mean_of(paths, pool, settings):

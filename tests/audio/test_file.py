@@ -8,10 +8,9 @@ from streamer.audio.container import duration_s, measured_s
 from streamer.audio.convert import Converter
 from streamer.audio.file import in_blocks, read_blocks, read_samples
 from streamer.errors import UserError
-from streamer.pipeline import estimates
 from streamer.settings import InputSettings
 from tests.support.encoding import encode, encode_tracks
-from tests.support.speech import speech, write_wav
+from tests.support.speech import estimates, speech, write_wav
 
 SECONDS = 8  # as `encode` writes
 

@@ -11,9 +11,8 @@ from streamer.audio.file import in_blocks
 from streamer.corpus.turns import Turns
 from streamer.messages import Estimate
 from streamer.parallel import unheeded
-from streamer.pipeline import estimates
 from tests.support.encoding import encode
-from tests.support.speech import silence, speech, voice, write_wav
+from tests.support.speech import estimates, silence, speech, voice, write_wav
 
 
 def table(text):

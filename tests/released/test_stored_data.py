@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from streamer.audio.file import read_blocks
 from streamer.files import DEMO_CLIP, STARTER_POOLS
-from streamer.pipeline import estimates
 from streamer.store.pool_file import load_pool, save_pool
 from streamer.store.state import Store, current_pool
+from tests.support.speech import estimates
 
 HERE = Path(__file__).parent
 POOLS = {"starter": STARTER_POOLS["starter-1"], "both_views": HERE / "both_views.pool"}

@@ -2,6 +2,7 @@
 
 import functools
 import wave
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy.signal import lfilter
 
 from streamer.audio.file import in_blocks, read_samples
 from streamer.files import DEMO_CLIP
-from streamer.pipeline import extract
+from streamer.pipeline import Pipeline, extract, frames_of
 from streamer.settings import load_settings
 from streamer.training.rated import Rated
 from streamer.units import FRAME_S, SAMPLE_RATE
@@ -88,3 +89,9 @@ def conversation(turns=6, turn_s=4):
     """The two in turn, the client first. It leaves their first 12 s unused, for enrolment."""
     roles = ["client", "therapist"] * turns
     return np.concatenate([said(roles[i], turn_s, 12 + i // 2 * turn_s) for i in range(turns)])
+
+
+def estimates(blocks, pool, settings):
+    """One estimate for each frame of a recording, with nobody enrolled."""
+    with closing(Pipeline(pool, settings)) as pipeline:
+        yield from pipeline.run(frames_of(blocks, settings))

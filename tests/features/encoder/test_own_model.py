@@ -13,10 +13,10 @@ from streamer.audio.file import in_blocks
 from streamer.errors import UserError
 from streamer.features.views import views_in_use
 from streamer.learner.ml_ssrm import propose
-from streamer.pipeline import Pipeline, estimates, extract
+from streamer.pipeline import Pipeline, extract
 from streamer.settings import load_settings
 from streamer.store.learned import grown
-from tests.support.speech import speech, write_wav
+from tests.support.speech import estimates, speech, write_wav
 
 NETWORK = """
 <ir_version: 9, opset_import: ["" : 17]>
