@@ -342,20 +342,18 @@ def _as_text(text: str) -> str | None:
     return guarded(printable(text)) or None
 
 
+def _line(values: Iterable[object]) -> str:
+    # Most cells are null or a float, which are not worth a call each.
+    cells = [MISSING if v is None else repr(v) if type(v) is float else _cell(v) for v in values]
+    return "\t".join(cells) + "\n"
+
+
 def _cell(value: object) -> str:
-    if value is None:
-        return MISSING
-    if type(value) is float or type(value) is int:  # by far the commonest, and no bool
-        return str(value)
-    if isinstance(value, bool):
-        return str(int(value))
+    if isinstance(value, int):
+        return str(int(value))  # True is 1
     # JSON in ASCII, so that nothing in it passes for the end of a line.
     text = value if isinstance(value, str) else json.dumps(value)
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
-
-
-def _line(values: Iterable[object]) -> str:
-    return "\t".join(map(_cell, values)) + "\n"
 
 
 def _tsv(rows: Iterable[Iterable[object]]) -> bytes:
@@ -374,7 +372,10 @@ def _short_line(state: str) -> str:
 def _commit(path: Path, data: bytes, at: int | None = None) -> None:
     """Opens the file anew each time, so that it can be moved, and its loss is noticed."""
     with path.open("r+b") as file:
-        file.seek(*((0, os.SEEK_END) if at is None else (at, os.SEEK_SET)))
+        if at is None:
+            file.seek(0, os.SEEK_END)
+        else:
+            file.seek(at)
         file.write(data)
         file.flush()
         os.fsync(file.fileno())

@@ -30,15 +30,12 @@ PHYSIO_COLUMNS = {
         "ignored for speech that is left out, and n/a for a frame that was lost"
     ),
     "held": "1 if the values repeat those of the last speech; leave such rows out of means",
-    **{
-        f"{dimension}_{name}": description
-        for dimension in ("arousal", "valence")
-        for name, description in {
-            "concordance": "Agreement among the models that voted",
-            "window": "Seconds over which they agreed",
-            "voters": "How many models voted",
-        }.items()
-    },
+    "arousal_concordance": "Agreement among the models that voted",
+    "arousal_window": "Seconds over which they agreed",
+    "arousal_voters": "How many models voted",
+    "valence_concordance": "Agreement among the models that voted",
+    "valence_window": "Seconds over which they agreed",
+    "valence_voters": "How many models voted",
     "level_db": "Input level in dBFS",
     "clipped": "1 if the input clipped",
     "pool": "Identity of the pool of models in use",
