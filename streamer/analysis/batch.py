@@ -20,7 +20,7 @@ from streamer.corpus.turns import Turns
 from streamer.errors import UserError
 from streamer.files import Job
 from streamer.messages import Estimate
-from streamer.parallel import WORTH_PROCESSES_S, Advance, cores, in_parallel, unheeded
+from streamer.parallel import Advance, in_parallel, unheeded
 from streamer.people.turns import Said
 from streamer.progress import progress
 from streamer.reports.summary import SpeechFigures, SpeechSummary, is_speech
@@ -146,8 +146,7 @@ def analyse(
     if folder and folder.is_file():
         raise UserError(f"{folder} is a file. Give -o the name of a folder.")
     seconds = sum(turns.seconds for turns in batch)  # 0 for a pipe
-    if len(batch) == 1 and seconds > WORTH_PROCESSES_S and cores() > 1:
-        analysis = replace(analysis, on_two_cores=True)
+    analysis = analysis.using_idle_core(len(batch), seconds)
     job = job._replace(spared=list(filter(is_manifest, job.inputs)))
     hearings = []
     for turns, name in zip(batch, output_names(batch, [SUMMARY] * summary), strict=True):

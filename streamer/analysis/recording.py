@@ -24,7 +24,7 @@ from streamer.errors import UserError
 from streamer.features.frontend import Frame, Sifted
 from streamer.features.llds import LldStream
 from streamer.messages import Estimate
-from streamer.parallel import Advance, unheeded
+from streamer.parallel import Advance, cores, unheeded
 from streamer.people.person import Person, checked_name
 from streamer.people.turns import Said, find_speakers, speaker_names
 from streamer.people.voice import pieces_of
@@ -32,6 +32,7 @@ from streamer.pipeline import Blocks, Pipeline, frames_of, sifted
 from streamer.settings import MAX_PEOPLE, InputSettings, PeopleSettings, Settings
 from streamer.units import Floats, Samples
 
+WORTH_A_CHILD_S = 90
 CHILD_BLOCKS = 10  # of 2 s: each request may wait some milliseconds for the interpreter
 _TIME = r"(?:\d+:){0,2}\d+(?:\.\d+)?"
 _SPAN = re.compile(rf"(?:(?P<file>.+)@)?(?P<start>{_TIME})-(?P<end>{_TIME})")
@@ -96,6 +97,10 @@ class Analysis:
                     log.warning(warning)
                 pipeline.room.admit([person])
         return replace(analysis, people=tuple(pipeline.room.people.values()))
+
+    def using_idle_core(self, jobs: int, seconds: float) -> Self:
+        """Several jobs have a core each. One long one is given a second."""
+        return replace(self, on_two_cores=jobs == 1 and seconds > WORTH_A_CHILD_S and cores() > 1)
 
     def pipeline(self) -> Pipeline:
         pipeline = Pipeline(self.pool, self.settings)

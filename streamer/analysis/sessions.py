@@ -29,8 +29,9 @@ def sessions_of_files(
     by_file = defaultdict(list)
     for turns in batch:
         by_file[turns.file].append(turns)
-    calls = [(analysis, own) for own in by_file.values()]
-    sessions = in_parallel(_session, calls, "Analysing", sum(turns.seconds for turns in batch))
+    seconds = sum(turns.seconds for turns in batch)
+    calls = [(analysis.using_idle_core(len(by_file), seconds), own) for own in by_file.values()]
+    sessions = in_parallel(_session, calls, "Analysing", seconds)
     return dict(zip(by_file, sessions, strict=True))
 
 
