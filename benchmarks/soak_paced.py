@@ -45,6 +45,7 @@ def main() -> None:
         arguments = ("--learn", "--web", "--config", config)
         daemon = Daemon(folder, *arguments, environment=microphone.environment)
         stack.callback(daemon.stop)
+        daemon.until(lambda reading: reading["state"] != "no_input")
         daemon.ask("record", name="soak")
         url = daemon.ask("status")["parts"]["addresses"]["web"]
         page = stack.enter_context(connect(f"{url.replace('http', 'ws')}ws"))
