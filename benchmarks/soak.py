@@ -161,21 +161,23 @@ def main() -> None:
         gc.freeze()
         first = soak.probe(clip)
         frames = options.hours * HOUR_FRAMES
-        soak.rush(cycle(unbroken_blocks), 0.001 * frames)  # blocks take memory that frames do not
         talk = conversation(soak, recordings)
         while soak.frames < 0.05 * frames:
             soak.push(islice(talk, 1))
+        talked = len(soak.hourly_mb)
         soak.rush(cycle(unbroken_blocks), 0.99 * frames)
         while soak.frames < frames:
             soak.push(islice(talk, 1))
         last = soak.probe(clip)
 
-    growth_mb = max(soak.hourly_mb, default=0) - next(iter(soak.hourly_mb), 0)
+    # Blocks take memory that single frames do not, so each part counts from its own first hour.
+    parts = soak.hourly_mb[:talked], soak.hourly_mb[talked:]
+    growth_mb = sum(max(part) - part[0] for part in parts if part)
     same_gaps = np.array_equal(np.isnan(first), np.isnan(last))
     difference = np.nanmax(np.abs(first - last))
     print(f"audio: {soak.frames / HOUR_FRAMES:.1f} h, {soak.speech / soak.frames:.1%} of it speech")
     print(f"longest stretch with the gate open: {soak.longest / HOUR_FRAMES:.2f} h")
-    print(f"memory growth after the first hour: {growth_mb:.2f} MB")
+    print(f"memory growth: {growth_mb:.2f} MB")
     print(f"values that were NaN or beyond ±1: {soak.out_of_range}")
     print(
         f"the clip at the end against the start: {np.isfinite(first).sum()} values, "

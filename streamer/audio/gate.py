@@ -1,11 +1,12 @@
 """The speech gate: Silero's detector, with hysteresis."""
 
+from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
 
 from streamer.audio.silero import CHUNK_SAMPLES, Detector, describe
-from streamer.units import Samples, frames_in
+from streamer.units import Floats, Samples, frames_in
 
 CONFIRM_FRAMES = 2  # a click or a bark often fools the detector for one frame
 HANGOVER_FRAMES = 2
@@ -16,22 +17,30 @@ MOST_GAIN_DB = 30.0
 PEAK_FALL_DB = 0.07  # a frame
 # After a while without speech, its recurrent state can settle where no speech wakes it.
 RESET_FRAMES = frames_in(2)
-RESET_BELOW = 0.1  # never while speech may be starting
+UNLIKELY = 0.1  # a probability below which no speech is starting
+# Speech that starts is louder than the room by this much, but for one onset in a hundred in noise.
+STIR_DB = 2.0
+ROOM_FALL, ROOM_RISE = 0.3, 0.05  # of the room's level, toward that of each frame without speech
+CALM_FRAMES = 6  # while nothing stirs, the detector hears this many at once
 
 
 class SpeechGate:
     """Opens at `threshold`, and closes shortly after the probability falls below half of it.
 
-    A frame that cannot open or close the gate, whatever it holds, waits for one that can. The
-    detector then hears two or three at once, which costs far less on cold caches.
+    The detector hears every frame, but several at once, which costs far less on cold caches. A
+    frame waits if it cannot open or close the gate, or if it is no louder than the silent room.
     """
 
     def __init__(self, threshold: float) -> None:
         self._threshold = threshold
         self._detector = Detector()
         self.forget_level()
-        self._chunks: list[Samples] = []  # those that wait
+        self._chunks: list[Samples] = []  # those that are yet to be described
         self._gains: list[float] = []
+        self._descriptions: deque[Floats] = deque()
+        self._waiting = 0  # frames
+        self._room_db = TARGET_DB  # it soon falls
+        self._is_calm = False
         self._likely_frames = 0
         self._open_frames_left = 0
         self._closed_frames = 0
@@ -46,15 +55,31 @@ class SpeechGate:
             self._gains.append(10 ** ((TARGET_DB - self._peak_db) / 20) / 32768)
             # One chunk a frame: its newest 32 ms. Feeding every sample was no more accurate.
             self._chunks.append(frame[-CHUNK_SAMPLES:])
-        if len(self._chunks) < (self._open_frames_left or CONFIRM_FRAMES - self._likely_frames):
-            return [self._open_frames_left > 0] * len(frames)
+        return [self._decide(level_db) for level_db in levels_db]
+
+    def _decide(self, level_db: float) -> bool:
+        self._waiting += 1
+        patience = self._open_frames_left
+        if not patience:
+            rise_db = level_db - self._room_db
+            self._is_calm &= rise_db <= STIR_DB
+            self._room_db = level_db - rise_db * (1 - (ROOM_RISE if rise_db > 0 else ROOM_FALL))
+            patience = CALM_FRAMES if self._is_calm else CONFIRM_FRAMES - self._likely_frames
+        if self._waiting >= patience:
+            if len(self._descriptions) < self._waiting:
+                self._describe_all()
+            for _ in range(self._waiting):
+                self._step(self._detector.probability(self._descriptions.popleft()))
+            self._waiting = 0
+        return self._open_frames_left > 0
+
+    def _describe_all(self) -> None:
         chunks = np.array(self._chunks, np.float32)
         chunks *= np.array(self._gains, np.float32)[:, None]
         self._chunks, self._gains = [], []
-        decisions = [self._step(self._detector.probability(each)) for each in describe(chunks)]
-        return decisions[-len(frames) :]
+        self._descriptions.extend(describe(chunks))
 
-    def _step(self, probability: float) -> bool:
+    def _step(self, probability: float) -> None:
         self._likely_frames = self._likely_frames + 1 if probability >= self._threshold else 0
         continues = self._open_frames_left > 0 and probability >= self._threshold / 2
         if continues or self._likely_frames >= CONFIRM_FRAMES:
@@ -62,8 +87,8 @@ class SpeechGate:
         elif self._open_frames_left:
             self._open_frames_left -= 1
 
+        self._is_calm = probability < UNLIKELY and not self._open_frames_left
         self._closed_frames = 0 if self._open_frames_left else self._closed_frames + 1
-        if self._closed_frames >= RESET_FRAMES and probability < RESET_BELOW:
+        if self._closed_frames >= RESET_FRAMES and self._is_calm:
             self._detector = Detector()
             self._closed_frames = 0
-        return self._open_frames_left > 0
