@@ -14,7 +14,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamer import events
-from streamer.blocks import batched
+from streamer.blocks import BLOCK_FRAMES, batched
 from streamer.crm.consensus import Verdict
 from streamer.crm.pool import Pool
 from streamer.crm.scorer import Scorer, Verdicts
@@ -90,10 +90,13 @@ class Pipeline:
         estimates, self._estimates = self._estimates, []
         return estimates
 
-    def run(self, frames: Iterable[Frame], turns: Sequence[Said] = ()) -> Iterator[Estimate]:
+    def run(
+        self, frames: Iterable[Frame], turns: Sequence[Said] = (), at_once: int = BLOCK_FRAMES
+    ) -> Iterator[Estimate]:
         """A whole recording. Unless its `turns` are known, speech gets its person in hindsight."""
         finder = None if turns else self.room.new_finder()
-        for block in batched(in_hindsight(frames, finder) if finder else by_turns(frames, turns)):
+        attributed = in_hindsight(frames, finder) if finder else by_turns(frames, turns)
+        for block in batched(attributed, at_once):
             yield from self.steps(block)
 
     def take_settled(self) -> list[tuple[str, Heard]]:

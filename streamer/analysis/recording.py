@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from streamer.audio.source import is_pipe
-from streamer.blocks import batched
+from streamer.blocks import BLOCK_FRAMES, batched
 from streamer.child import Child
 from streamer.corpus.manifest import Row
 from streamer.corpus.table import seconds_from
@@ -30,8 +30,9 @@ from streamer.people.turns import Said, find_speakers, speaker_names
 from streamer.people.voice import pieces_of
 from streamer.pipeline import Blocks, Pipeline, frames_of, sifted
 from streamer.settings import MAX_PEOPLE, InputSettings, PeopleSettings, Settings
-from streamer.units import Floats, Samples
+from streamer.units import Floats, frames_in
 
+PIPE_FRAMES = frames_in(1)  # at once: its writer may be a microphone, and its reader waiting
 WORTH_A_CHILD_S = 90
 CHILD_BLOCKS = 10  # of 2 s: each request may wait some milliseconds for the interpreter
 _TIME = r"(?:\d+:){0,2}\d+(?:\.\d+)?"
@@ -122,8 +123,9 @@ class Analysis:
         found = self.find_turns(turns) if found is None else found
         front_end = _frames_with_a_child if self.on_two_cores else frames_of
         frames = front_end(turns.blocks(self.settings.input, advance), self.settings)
+        at_once = PIPE_FRAMES if is_pipe(turns.file) else BLOCK_FRAMES
         with closing(self.pipeline()) as pipeline:
-            yield from pipeline.run(frames, found)
+            yield from pipeline.run(frames, found, at_once)
 
     def _enrol(self, name: str, sample: Turns, batch: Sequence[Turns]) -> Person:
         # A channel or a track was chosen for the recordings, and not for a file of its own.
@@ -159,7 +161,7 @@ def sample_named(text: str, batch: Sequence[Turns]) -> Turns:
 def _frames_with_a_child(blocks: Blocks, settings: Settings) -> Iterator[Frame]:
     """openSMILE is over half of the work. It gets a core, and always has its next block at hand."""
     with ThreadPoolExecutor(1) as courier, closing(Child("extractor", niceness=0)) as child:
-        started = courier.submit(child.load, _llds_of_speech)
+        started = courier.submit(child.load, LldStream)
         ahead: deque[tuple[Sifted, Future[Floats]]] = deque()
 
         def finished(keeping: int) -> Iterator[Frame]:
@@ -178,7 +180,3 @@ def _frames_with_a_child(blocks: Blocks, settings: Settings) -> Iterator[Frame]:
             yield from finished(keeping=0)
             raise
         yield from finished(keeping=0)
-
-
-def _llds_of_speech() -> Callable[[Samples], Floats]:
-    return LldStream().process

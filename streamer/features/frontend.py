@@ -147,7 +147,7 @@ class FrontEnd(Sifter):
     def process(self, block: Samples, first_seq: int) -> list[Frame]:
         sifted = self.sift(block, first_seq)
         if sifted.fed:
-            sifted.take(self._llds.process(np.array(sifted.fed)))
+            sifted.take(self._llds(np.array(sifted.fed)))
         return sifted.frames
 
     def __enter__(self) -> Self:

@@ -28,7 +28,7 @@ class LldStream:
         self._smile = smile or SmileStream()
         self._previous: Floats = np.zeros((1, LLDS), np.float32)
 
-    def process(self, audio: Samples) -> Floats:
+    def __call__(self, audio: Samples) -> Floats:
         """From (frames, FRAME_SAMPLES) to (frames * HOPS, 2 * LLDS).
 
         Only the RMS column still carries the gain.
