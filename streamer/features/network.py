@@ -1,6 +1,8 @@
 """Our small causal network, in NumPy. It stands in for the early layers of Whisper.
 
-models/distil.py trains it, and models/README.md describes it.
+It takes 80 log-mel bands over the voice's running level, through two layers down to 25 steps a
+second and four residual blocks that see about 1 s, to 256 features of their running mean and
+deviation. models/distil.py trains it.
 """
 
 import math

@@ -16,6 +16,8 @@ from streamer.features.llds import F0, PITCH_BOUND, RASTA, RMS
 from streamer.features.smile import HOPS, LLDS
 from streamer.units import FRAME_S, Floats
 
+# Other constants, and a dozen further statistics, gain under 0.01 of r. A level term that adapts to
+# the speaker loses on corpora whose clips are levelled.
 TIME_CONSTANT_S = 1.2
 DECAY = math.exp(-FRAME_S / TIME_CONSTANT_S)
 MAX_GLIDE = 0.05  # of log F0 in 10 ms: a larger step is an octave error

@@ -96,6 +96,7 @@ class DimensionTrainer:
         # For each view and fold: the plain mean of a pool that never met that fold.
         others = np.array([[self._fold_of[name] != fold for name in chosen] for fold in folds])
         others[~others.any(axis=1)] = True
+        # Toward the model of all: toward each member's own corpus, the vote was worse than a mean.
         shrinkage = self._plan.settings.shrinkage
         held_out = {
             view: self._widened(
