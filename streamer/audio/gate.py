@@ -39,7 +39,7 @@ class SpeechGate:
         self._gains: list[float] = []
         self._descriptions: deque[Floats] = deque()
         self._waiting = 0  # frames
-        self._room_db = TARGET_DB  # it soon falls
+        self._room_db = -120.0  # so that nothing counts as calm until the room is known
         self._is_calm = False
         self._likely_frames = 0
         self._open_frames_left = 0

@@ -1,7 +1,7 @@
 """The registry of views. A view is one kind of feature, and pools name it by its versioned id.
 
-Whatever changes a view's features, the gate included, needs a new id. An id that a released pool
-can hold stays here.
+Whatever changes a view's features, or what the gate takes for speech, needs a new id. An id that a
+released pool can hold stays here.
 """
 
 from collections.abc import Callable

@@ -47,7 +47,7 @@ class LearnerLink:
     def __init__(self, worker: Host, settings: Settings) -> None:
         self._worker = worker
         self._settings = settings
-        self._base = load_pool(settings.pool, to_train=False)
+        self._base = load_pool(settings.pool)  # whole, since the learner gets it
         self._speech: list[tuple[str, Heard]] = []
         self._visit = 0
         self._unwanted: frozenset[str] = frozenset()  # whom the learner has yet to be told of

@@ -6,6 +6,7 @@ from typing import Any
 
 from streamer import events
 from streamer.reports.session import Session, Setup
+from streamer.units import counted
 
 # By how the text cites them. Those that it does not cite are left out.
 REFERENCES = {
@@ -108,7 +109,8 @@ def _sentences(sessions: Sequence[Session]) -> Iterator[str]:
     yield f"The pool was {_listed(map(_pool, setups), 'or')}."
     if any(setting("learner", "enabled")):
         count = sum(1 for session in sessions for _ in session.events_of(events.PoolChanged))
-        yield f"It could learn from unlabelled speech, and changed {count} time(s) while recording."
+        times = counted(count, "time")
+        yield f"It could learn from unlabelled speech, and changed {times} while recording."
 
     voices = [voice for session in sessions for voice in session.voices]
     if any(setting("input", "people")):

@@ -86,7 +86,7 @@ class Store:
 
     def write(self, learned: Learned, decisions: Iterable[Decision] = ()) -> None:
         """The models and the log change together, or not at all."""
-        dated = [msgspec.structs.replace(decision, t=time.time()) for decision in decisions]
+        dated = [_for_the_log(decision) for decision in decisions]
         learned = msgspec.structs.replace(learned, log=(*learned.log, *dated)[-LOG_LENGTH:])
         _save(_File(FORMAT, self.base.identity, self.base.main, learned), self.path)
 
@@ -129,6 +129,12 @@ class Store:
                 path,
                 flags.get(path, "their pool"),
             )
+
+
+def _for_the_log(decision: Decision) -> Decision:
+    """JSON would turn NaN into null, and the whole store would then not open."""
+    figures = {name: value for name, value in decision.figures.items() if np.isfinite(value)}
+    return msgspec.structs.replace(decision, figures=figures, t=time.time())
 
 
 def _save(file: _File, path: Path) -> None:

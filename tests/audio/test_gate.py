@@ -49,7 +49,6 @@ def test_speech_that_is_no_louder_than_the_room_opens_it_a_little_later():
         frames = np.concatenate([np.zeros(lead_in * 640, np.int16), speech(2)]).reshape(-1, 640)
         return [gate.hear([frame], [-20.0])[0] for frame in frames].index(True)
 
-    late = [
-        first_speech(SpeechGate(0.5), n) - first_speech(EagerGate(0.5), n) for n in range(9, 15)
-    ]
+    leads = range(150, 156)  # frames of silence, in which it learns the room
+    late = [first_speech(SpeechGate(0.5), n) - first_speech(EagerGate(0.5), n) for n in leads]
     assert min(late) == 0 < max(late) < CALM_FRAMES

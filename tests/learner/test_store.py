@@ -37,6 +37,13 @@ def test_reading_creates_nothing(settings, starter, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_figure_that_is_no_number_does_not_spoil_the_store(store):
+    with store.locked():
+        figures = {"concordance": 0.5, "reference_after": np.nan}
+        store.write(store.read(), [Decision("cc", "arousal", "excluded", "harmful", figures)])
+    assert store.read().log[-1].figures == {"concordance": 0.5}
+
+
 def test_what_was_written_comes_back_exactly_and_is_private(store, settings, starter):
     expected = grown(starter, [pupil(starter, "aa"), pupil(starter, "bb", seed=1)])
     assert current_pool(settings).identity == expected.identity != starter.identity
