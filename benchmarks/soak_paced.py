@@ -84,6 +84,7 @@ def main() -> None:
                 break
         ended = time.perf_counter()
         cpu = psutil.Process(daemon.process.pid).cpu_times()
+        resident_mb = psutil.Process(daemon.process.pid).memory_info().rss / 1e6
         recorded_mb = sum(file.stat().st_size for file in daemon.state_dir.rglob("*.gz")) / 1e6
         print(daemon.log)
 
@@ -91,8 +92,7 @@ def main() -> None:
     values = [each[name] for each in readings for name in DIMENSIONS if each[name] is not None]
     states = Counter(reading["state"] for reading in readings)
     outcomes = Counter(e["details"]["outcome"] for e in events if e["kind"] == "learner_decision")
-    most_mb = max(each.megabytes for each in footprints)
-    growth_mb = most_mb - footprints[0].megabytes
+    growth_mb = max(each.megabytes for each in footprints) - footprints[0].megabytes
     kinds = Counter(event["kind"] for event in events)
     median, p99 = np.percentile(delays, [50, 99]) * 1000
     print(f"{len(readings)} readings, {status['frames_lost']} frames lost; states {dict(states)}")
@@ -100,7 +100,7 @@ def main() -> None:
     print(f"people: {kinds['enrolled']} enrolled, {kinds['turn']} turns")
     print(f"delay: median {median:.0f} ms, 99% within {p99:.0f} ms")
     print(f"daemon: {(cpu.user + cpu.system) / (ended - began):.1%} of a core")
-    print(f"memory growth after the first group: {growth_mb:.2f} MB, to {most_mb:.1f} MB")
+    print(f"memory growth after the first group: {growth_mb:.2f} MB; {resident_mb:.1f} MB resident")
     print(f"recording: {recorded_mb:.1f} MB")
     passed = growth_mb < MAX_GROWTH_MB and not status["frames_lost"] and not learner["restarts"]
     sys.exit(0 if passed and outcomes and np.abs(values).max() <= 1 else "FAILED")

@@ -1,8 +1,10 @@
 """Wires a source, the capture thread, the worker and the outputs together, and runs them."""
 
+import ctypes
 import gc
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -24,6 +26,7 @@ from streamer.units import FRAME_S
 
 SIGNAL_CHECK_S = 0.25
 STOP_S = 0.3  # for each thread; one that is stuck in a driver is left behind
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # of glibc's mallopt
 
 
 def serve(
@@ -34,6 +37,7 @@ def serve(
 ) -> None:
     """Runs until the source ends or a signal comes. If a thread fails, its error is raised here."""
     log_for_journal()
+    _give_memory_back()
     endings: SimpleQueue[BaseException | None] = SimpleQueue()  # safe in a signal handler
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: endings.put(None))
@@ -84,6 +88,15 @@ def captured(
                 front_end.gate.forget_level()
             for frame in [Frame(seq)] if audio is None else front_end.process(audio, seq):
                 yield frame, t_mono + (frame.seq - seq) * FRAME_S
+
+
+def _give_memory_back() -> None:
+    """glibc would keep a heap for each thread, each as large as it has ever been: 3 MB more."""
+    if sys.platform == "linux":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_ARENA_MAX, 1)
+        mallopt(M_MMAP_THRESHOLD, 2**18)  # above what any frame needs
+        mallopt(M_TRIM_THRESHOLD, 2**19)
 
 
 def _first_of(endings: SimpleQueue[BaseException | None]) -> BaseException | None:
