@@ -20,14 +20,19 @@ let settled = false; // the clip has been there for longer than a double tap
 let settling;
 let skippedLast = false;
 let busy = true;
+let lost = false; // the connection: whatever else fails meanwhile fails for that reason
 let retired = false; // finished, or `label` now serves another rater
 
 const ask = connect({
-  onOpen: () => retired || send({ cmd: "state" }),
+  onOpen() {
+    lost = false;
+    if (!retired) send({ cmd: "state" });
+  },
   onClose() {
     busy = true;
     if (retired) return;
     tell("Not connected. Your answers are safe: start `label` again to carry on.", true);
+    lost = true;
     enable();
   },
 });
@@ -157,6 +162,7 @@ function enable() {
 }
 
 function tell(text, isError = false) {
+  if (lost) return;
   ui.notice.textContent = text;
   ui.notice.className = isError ? "error" : "muted";
 }
