@@ -64,13 +64,12 @@ class Child:
 
     def ask(self, *arguments: Any) -> Any:
         """The function's result, or its UserError or OSError. A child that hangs is killed."""
-        alarm = threading.Timer(HUNG_S, self.kill)
-        alarm.daemon = True
-        alarm.start()
+        answered = threading.Event()
+        threading.Thread(target=self._kill_unless, args=[answered], daemon=True).start()
         try:
             return self._exchange(arguments)
         finally:
-            alarm.cancel()
+            answered.set()
 
     def wait_for(self, work: "queue.Queue[Item]") -> Item:
         """The next item, unless the child ends first."""
@@ -94,6 +93,11 @@ class Child:
         self._replies.close()
         with suppress(OSError):  # a request was left half sent
             self._requests.close()
+
+    def _kill_unless(self, answered: threading.Event) -> None:
+        """In ten waits: one long one would run out while this process is stopped, as by Ctrl-Z."""
+        if not any(answered.wait(HUNG_S / 10) for _ in range(10)):
+            self.kill()
 
     def _exchange(self, request: object) -> Any:
         self._asked_at = time.perf_counter()

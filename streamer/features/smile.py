@@ -27,7 +27,7 @@ WRITE_FRAMES = 50  # at once: half of the input buffer in config/opensmile.conf
 # openSMILE's pitch timing slips after 2**24 rows, and it crashes at 2**25 (93 hours).
 LIFETIME_FRAMES = frames_in(3600)
 HANDOVER_FRAMES = frames_in(4)  # replayed to a new engine, whose filters then match the old one's
-PATIENCE_S = 30
+WAIT_S, PATIENCE_WAITS = 1, 30  # not one long wait, which a process stopped by Ctrl-Z would outlast
 _STARTING = threading.Lock()  # a new engine registers its components in C++ globals
 
 
@@ -101,10 +101,7 @@ class Engine:
             block = audio[start : start + WRITE_FRAMES]
             self._wanted_bytes = len(block) * HOPS * LLDS * 4
             self._write(block.tobytes())
-            try:
-                answer += self._answers.get(timeout=PATIENCE_S)
-            except Empty:
-                raise RuntimeError("openSMILE stopped answering") from None
+            answer += self._answer()
         return np.frombuffer(answer, np.float32).reshape(-1, LLDS)
 
     def close(self) -> None:
@@ -114,6 +111,14 @@ class Engine:
         self._thread.join()
         self._smile.free()
         del self._callback  # it refers back to self
+
+    def _answer(self) -> bytearray:
+        for _ in range(PATIENCE_WAITS):
+            try:
+                return self._answers.get(timeout=WAIT_S)
+            except Empty:
+                pass
+        raise RuntimeError("openSMILE stopped answering")
 
     def _write(self, data: bytes) -> None:
         write = binding().smileapi.smile_extaudiosource_write_data

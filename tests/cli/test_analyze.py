@@ -1,5 +1,9 @@
 import csv
 import io
+import signal
+import subprocess
+import sys
+import time
 
 import numpy as np
 import pytest
@@ -132,3 +136,28 @@ def test_not_even_force_replaces_the_manifest(cli, tmp_path):
     write_wav(tmp_path / "a.wav", speech(1))
     (tmp_path / "a.csv").write_text("file,speaker\na.wav,ann\n")
     assert "also an input" in cli("analyze", "a.csv", "-o", ".", "--force", fails=True).stderr
+
+
+@pytest.mark.parametrize("on_two_cores", [False, True])
+def test_it_carries_on_after_being_stopped_for_longer_than_its_patience(tmp_path, on_two_cores):
+    code = f"""
+from pathlib import Path
+from streamer import child
+from streamer.analysis.recording import *
+from streamer.features import smile
+from streamer.settings import load_settings
+from streamer.store.pool_file import load_pool
+child.HUNG_S, smile.WAIT_S = 3, 0.1
+analysis = Analysis(load_pool(load_settings().pool), load_settings(), on_two_cores={on_two_cores})
+for estimate in analysis.estimates(Turns.whole(Path("talk.wav"), "")):
+    print(estimate.seq, flush=True)
+"""
+    write_wav(tmp_path / "talk.wav", speech(100))
+    with subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path, stdout=-1) as process:
+        rows = [process.stdout.readline() for _ in range(250)]
+        time.sleep(0.03)  # into openSMILE's next block
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(3.2)
+        process.send_signal(signal.SIGCONT)
+        rows += process.stdout.readlines()
+    assert process.returncode == 0 and len(rows) == 2500
