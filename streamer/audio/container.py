@@ -24,7 +24,6 @@ HEAD_BYTES = 2**16
 # Before version 19, PyAV fails on a tag that is not UTF-8. From then on it has no such argument.
 ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ < "19" else {}
 FILE_OPTIONS = {"protocol_whitelist": "file"}  # a playlist may not fetch a URL
-WAV_PACKETS = {"max_size": str(HEAD_BYTES)}  # each costs the same, however little it holds
 PIPE_OPTIONS = {
     **FILE_OPTIONS,
     "analyzeduration": "500000",  # µs; by default FFmpeg may look at 5 s before it gives any
@@ -94,7 +93,7 @@ def opened(path: Path, track: int = 0) -> Iterator[Opened]:
     """`track` counts from 1. Without it, the one that a player would pick is taken."""
     with open_bytes(path) as file:
         head, true_s = file.peek(), _behind_stale_header_s(file)
-    options = FILE_OPTIONS | WAV_PACKETS | ({"ignore_length": "1"} if true_s else {})
+    options = FILE_OPTIONS | ({"ignore_length": "1"} if true_s else {})
     # An absolute path is never taken for a URL.
     with _container(str(path.absolute()), options, path, head) as container:
         found = _with_track(container, track, path)
