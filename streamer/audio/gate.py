@@ -63,7 +63,7 @@ class SpeechGate:
         if not patience:
             rise_db = level_db - self._room_db
             self._is_calm &= rise_db <= STIR_DB
-            self._room_db = level_db - rise_db * (1 - (ROOM_RISE if rise_db > 0 else ROOM_FALL))
+            self._room_db += rise_db * (ROOM_RISE if rise_db > 0 else ROOM_FALL)
             patience = CALM_FRAMES if self._is_calm else CONFIRM_FRAMES - self._likely_frames
         if self._waiting >= patience:
             if len(self._descriptions) < self._waiting:
