@@ -1,21 +1,18 @@
-"""A hundred hours of speech through the daemon's own parts, at full speed.
+"""A hundred hours of speech through the daemon, at full speed.
 
 openSMILE hears only speech, and crashes after 93.2 hours of it. So conversation fills the first
 5% and the last 1% of the run, and the rest is one stretch on which the gate never closes.
-The conversation goes a frame at a time, as it does live. The stretch goes in blocks, as a file
-does, which gives the same values in half the time.
 """
 
 import argparse
-import gc
 import os
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
-from itertools import chain, cycle, islice
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import cycle
 
 import msgspec
 import numpy as np
@@ -24,85 +21,57 @@ from benchmarks import add_corpora_option
 from benchmarks.footprint import Footprint
 from models.corpora import by_speaker, in_runs, joined, read_corpus
 from streamer.audio.file import in_blocks, read_samples
-from streamer.blocks import BLOCK_FRAMES
-from streamer.features.frontend import Frame, FrontEnd
-from streamer.features.ring import Ring
-from streamer.live.control import Controller
-from streamer.live.worker import Worker
-from streamer.messages import Message, Reading
-from streamer.outputs.monitor import Monitor
-from streamer.outputs.zeromq import Publisher
+from streamer.audio.source import Block
+from streamer.client import Control
+from streamer.features.frontend import FrontEnd
+from streamer.live.daemon import serve
+from streamer.messages import InputStatus, Message, Reading, Status
 from streamer.settings import Settings, load_settings
-from streamer.store.state import current_pool
-from streamer.units import FRAME_S, FRAME_SAMPLES, SAMPLE_RATE, Floats, Samples, frames_in
+from streamer.units import (
+    FRAME_RATE,
+    FRAME_S,
+    FRAME_SAMPLES,
+    SAMPLE_RATE,
+    Floats,
+    Samples,
+    frames_in,
+)
 
 HOUR_FRAMES = frames_in(3600)
 MAX_GROWTH_MB = 5
 MAX_DIFFERENCE = 0.001
+PAUSE = np.zeros(4 * SAMPLE_RATE, np.int16)  # clears the short memory
+TURN_S = 20
 
 
-class Soak:
-    """The daemon's path from audio to outputs, without its clock."""
+class Tally:
+    """An output that counts what the daemon publishes."""
 
-    def __init__(self, settings: Settings, stack: ExitStack) -> None:
-        self._front_end = stack.enter_context(FrontEnd(settings.speech))
-        self._ring = Ring()
-        self.worker = Worker(current_pool(settings), settings, "file")
-        controller = stack.enter_context(closing(Controller(self.worker, settings)))
-        for output in (Publisher(settings), Monitor(controller.handle, settings)):
-            self.worker.outputs.append(stack.enter_context(closing(output)))
-        self.worker.outputs.append(self)
-        stack.callback(self.worker.close)
+    def __init__(self) -> None:
         self.frames = self.speech = self.unbroken = self.longest = self.out_of_range = 0
         self.hourly_mb: list[float] = []
-        self._kept: list[Reading] | None = None
-        self._began = time.perf_counter()
-
-    def push(self, blocks: Iterable[Samples]) -> None:
-        for block in blocks:
-            for frame in self._front_end.process(block, self.frames):
-                self._ring.put(frame, self._began + frame.seq * FRAME_S)
-                self.worker.process(*self._ring.take())
-                self._count(frame)
-
-    def rush(self, blocks: Iterator[Samples], until: float) -> None:
-        with ThreadPoolExecutor(1) as capture:
-            coming = capture.submit(self._front_end.process, next(blocks), self.frames)
-            while coming:
-                frames, coming = coming.result(), None
-                if (seq := self.frames + len(frames)) < until:
-                    coming = capture.submit(self._front_end.process, next(blocks), seq)
-                estimates = self.worker._pipeline.steps((frame, None) for frame in frames)
-                for frame, estimate in zip(frames, estimates, strict=True):
-                    self.worker._publish(estimate, self._began + frame.seq * FRAME_S)
-                    self._count(frame)
-
-    def probe(self, clip: Samples) -> Floats:
-        """The clip's values for a new speaker. A lead-in gives the gate the same past each time."""
-        self.push(chain(silence(4), in_blocks(clip), silence(4)))
-        self.worker.new_speaker("requested")
-        self._kept = kept = []
-        self.push(in_blocks(clip))
-        self._kept = None
-        return np.array([(reading.arousal, reading.valence) for reading in kept], float)
+        self.kept: list[Reading] | None = None
+        self.control_address = ""
 
     def send(self, message: Message) -> None:
-        if isinstance(message, Reading):
-            for value in (message.arousal, message.valence):
-                self.out_of_range += value is not None and not -1 <= value <= 1
-            if self._kept is not None:
-                self._kept.append(message)
+        if isinstance(message, Status) and message.parts.addresses:
+            self.control_address = message.parts.addresses.control
+        if not isinstance(message, Reading):
+            return
+        for value in (message.arousal, message.valence):
+            self.out_of_range += value is not None and not -1 <= value <= 1
+        if self.kept is not None:
+            self.kept.append(message)
+        is_speech = message.state in ("warming_up", "speech")
+        self.speech += is_speech
+        self.unbroken = self.unbroken + 1 if is_speech else 0
+        self.longest = max(self.longest, self.unbroken)
+        self.frames += 1
+        if self.frames % HOUR_FRAMES == 0:
+            self._note_hour()
 
     def close(self) -> None:
         pass
-
-    def _count(self, frame: Frame) -> None:
-        self.frames += 1
-        self.speech += frame.llds is not None
-        self.unbroken = 0 if frame.llds is None else self.unbroken + 1
-        self.longest = max(self.longest, self.unbroken)
-        if self.frames % HOUR_FRAMES == 0:
-            self._note_hour()
 
     def _note_hour(self) -> None:
         footprint = Footprint.of(os.getpid())
@@ -112,18 +81,63 @@ class Soak:
         )
 
 
-def silence(seconds: float) -> Iterator[Samples]:
-    return in_blocks(np.zeros(frames_in(seconds) * FRAME_SAMPLES, np.int16))
+class Programme:
+    """A source without a clock. It gives a second at a time, so that both threads stay busy."""
 
+    def __init__(
+        self, hours: float, clip: Samples, recordings: list[Samples], unbroken: Samples
+    ) -> None:
+        self.tally = Tally()
+        self.probes: list[Floats] = []
+        self._frames = hours * HOUR_FRAMES
+        self._clip, self._unbroken = clip, unbroken
+        self._talk = self._conversation(recordings)
+        self._seq = 0
 
-def conversation(soak: Soak, recordings: list[Samples]) -> Iterator[Samples]:
-    """One speaker after another, with pauses that clear the short memory."""
-    for recording in cycle(recordings):
-        for number, block in enumerate(in_blocks(recording)):
-            yield block
-            if number % 10 == 9:
-                yield from silence(4)
-        soak.worker.new_speaker("requested")
+    def blocks(self, stop: threading.Event) -> Iterator[Block]:
+        began = time.perf_counter()
+        for sound in self._sounds():
+            for audio in in_blocks(sound, FRAME_RATE):
+                if stop.is_set():
+                    return
+                yield Block(self._seq, began + self._seq * FRAME_S, audio)
+                self._seq += len(audio)
+
+    def report(self) -> InputStatus:
+        return InputStatus("file")
+
+    def _sounds(self) -> Iterator[Samples]:
+        yield from self._probe()
+        for share, part in (0.05, self._talk), (0.99, cycle([self._unbroken])), (1, self._talk):
+            while self._seq < share * self._frames:
+                yield next(part)
+        yield from self._probe()
+
+    def _conversation(self, recordings: list[Samples]) -> Iterator[Samples]:
+        for recording in cycle(recordings):
+            for turn in in_blocks(recording, frames_in(TURN_S)):
+                yield from (turn.ravel(), PAUSE)
+            self._new_speaker()
+
+    def _probe(self) -> Iterator[Samples]:
+        """The clip's values for a new speaker. A lead-in gives the gate the same past each time."""
+        yield from (PAUSE, self._clip, PAUSE)
+        self._new_speaker()
+        kept: list[Reading] = []
+        self.tally.kept = kept
+        yield self._clip
+        self._await_worker()
+        self.tally.kept = None
+        self.probes.append(np.array([(each.arousal, each.valence) for each in kept], np.float64))
+
+    def _new_speaker(self) -> None:
+        self._await_worker()
+        with closing(Control(self.tally.control_address, timeout=60)) as control:
+            control.request("new_speaker")
+
+    def _await_worker(self) -> None:
+        while self.tally.frames < self._seq:
+            time.sleep(0.001)
 
 
 def without_pauses(samples: Samples, settings: Settings) -> Samples:
@@ -150,41 +164,38 @@ def main() -> None:
     recordings = [joined(in_runs(clips)) for clips in speakers]
     clip = np.concatenate([read_samples(clip.path) for clip in speakers[0][:8]])
 
-    with ExitStack() as stack:
-        flags = {"network.bind": "tcp://127.0.0.1:*", "web.port": 0}
-        flags["state_dir"] = stack.enter_context(tempfile.TemporaryDirectory())
-        flags["triggers"] = [{"name": "aroused", "arousal": [0.2, 1.0]}]
+    with tempfile.TemporaryDirectory() as state_dir:
+        flags = {
+            "network.bind": "tcp://127.0.0.1:*",
+            "network.control": "tcp://127.0.0.1:*",
+            "web.enabled": True,
+            "web.port": 0,
+            "state_dir": state_dir,
+            "triggers": [{"name": "aroused", "arousal": [0.2, 1.0]}],
+        }
         settings = load_settings(flags=flags)
         unbroken = without_pauses(recordings[1][: 60 * SAMPLE_RATE], settings)
-        unbroken_blocks = list(in_blocks(unbroken, BLOCK_FRAMES))
-        soak = Soak(settings, stack)
-        gc.freeze()
-        first = soak.probe(clip)
-        frames = options.hours * HOUR_FRAMES
-        talk = conversation(soak, recordings)
-        while soak.frames < 0.05 * frames:
-            soak.push(islice(talk, 1))
-        talked = len(soak.hourly_mb)
-        soak.rush(cycle(unbroken_blocks), 0.99 * frames)
-        while soak.frames < frames:
-            soak.push(islice(talk, 1))
-        last = soak.probe(clip)
+        programme = Programme(options.hours, clip, recordings, unbroken)
+        tally = programme.tally
+        serve(settings, "file", lambda _: programme, [lambda: tally])
+    if len(programme.probes) < 2:
+        sys.exit("Stopped before the end.")
 
-    # Blocks take memory that single frames do not, so each part counts from its own first hour.
-    parts = soak.hourly_mb[:talked], soak.hourly_mb[talked:]
-    growth_mb = sum(max(part) - part[0] for part in parts if part)
+    first, last = programme.probes
+    growth_mb = max(tally.hourly_mb) - tally.hourly_mb[0] if tally.hourly_mb else 0
     same_gaps = np.array_equal(np.isnan(first), np.isnan(last))
     difference = np.nanmax(np.abs(first - last))
-    print(f"audio: {soak.frames / HOUR_FRAMES:.1f} h, {soak.speech / soak.frames:.1%} of it speech")
-    print(f"longest stretch with the gate open: {soak.longest / HOUR_FRAMES:.2f} h")
+    hours = tally.frames / HOUR_FRAMES
+    print(f"audio: {hours:.1f} h, {tally.speech / tally.frames:.1%} of it speech")
+    print(f"longest stretch with the gate open: {tally.longest / HOUR_FRAMES:.2f} h")
     print(f"memory growth: {growth_mb:.2f} MB")
-    print(f"values that were NaN or beyond ±1: {soak.out_of_range}")
+    print(f"values that were NaN or beyond ±1: {tally.out_of_range}")
     print(
         f"the clip at the end against the start: {np.isfinite(first).sum()} values, "
         f"largest difference {difference:.4f}, {'the same' if same_gaps else 'different'} gaps"
     )
     passed = growth_mb < MAX_GROWTH_MB and same_gaps and difference <= MAX_DIFFERENCE
-    passed = passed and not soak.out_of_range and soak.longest > 0.935 * options.hours * HOUR_FRAMES
+    passed &= not tally.out_of_range and tally.longest > 0.935 * options.hours * HOUR_FRAMES
     sys.exit(0 if passed else "FAILED")
 
 
