@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
@@ -70,6 +70,11 @@ class Row:
     channel: int = 0  # from 1; 0 leaves it to the settings
     track: int = 0
     rater: str = field(default="", compare=False)  # its column `rater`, or else the manifest
+    manifest: Path | None = field(default=None, compare=False)
+
+    @property
+    def place(self) -> str:
+        return f"row {self.line} of {self.manifest}" if self.manifest else f"row {self.line}"
 
     @property
     def name(self) -> str:
@@ -91,14 +96,17 @@ class Row:
         return range(*(frames_in(min(seconds, OPEN_END_S)) for seconds in self.span))
 
 
-def read_manifest(path: Path, scale: Scales = None, *, rated: bool = True) -> list[Row]:
+def read_manifest(
+    path: Path, scale: Scales = None, *, rated: bool = True, spellings: dict[str, str] | None = None
+) -> list[Row]:
     """Every row of a table or a file of turns, or one UserError that lists every problem.
 
     Audio files are opened and rating files are read, so that nothing fails after long work.
     A row need not be rated. With `rated=False`, valence and arousal are not read at all.
+    `spellings` collects the speakers' names, for manifests that must agree on them.
     """
     table = read_annotations(path) or _read_table(path)
-    reader = _RowReader(table, scale, rated)
+    reader = _RowReader(table, scale, rated, {} if spellings is None else spellings)
     if not (numbered := list(islice(table.rows(), MAX_ROWS + 1))):
         raise UserError(f"{path} has no rows below its header.")
     if len(numbered) > MAX_ROWS:
@@ -118,8 +126,12 @@ def read_manifest(path: Path, scale: Scales = None, *, rated: bool = True) -> li
 
 
 def read_manifests(paths: Sequence[Path], scale: Scales = None) -> list[Row]:
-    """The rows of several raters' manifests together."""
-    return [row for path in dict.fromkeys(paths) for row in read_manifest(path, scale)]
+    """The rows of several raters' manifests together.
+
+    If one wrote P1 and another p1, a model would be tested on a voice that it was trained on.
+    """
+    read = partial(read_manifest, scale=scale, spellings={})
+    return [row for path in dict.fromkeys(paths) for row in read(path)]
 
 
 def is_manifest(path: Path) -> bool:
@@ -173,7 +185,7 @@ def _sound(file: Path, track: int, exactly: bool) -> _Sound:
 class _RowReader:
     """Reads rows as far as it can, and collects what is wrong with them."""
 
-    def __init__(self, table: Table, scale: Scales, rated: bool) -> None:
+    def __init__(self, table: Table, scale: Scales, rated: bool, spellings: dict[str, str]) -> None:
         self.columns = manifest_columns(table, rated)
         self.problems: dict[str, list[int]] = defaultdict(list)
         self.at_odds: list[int] = []  # rows whose duration is not that of their span
@@ -187,8 +199,7 @@ class _RowReader:
             name.endswith(("start", "duration", "_ratings")) for name in self.columns
         )
         self._sound, self._read_ratings = cache(_sound), cache(read_ratings)
-        self._speakers: dict[str, str] = {}
-        self._inputs: dict[tuple[Path, str], tuple[int, int]] = {}
+        self._spellings = spellings
 
     def read(self, line: int, cells: list[str]) -> Row:
         record: dict[str, str] = defaultdict(str)
@@ -211,11 +222,6 @@ class _RowReader:
             if channel > sound.channels:
                 channels = counted(int(sound.channels), "channel")
                 raise ValueError(f"{file.name} has {channels}, not {channel}")
-            if self._inputs.setdefault((file, speaker), (channel, track)) != (channel, track):
-                raise ValueError(
-                    f"{speaker!r} has another channel or track in an earlier row of this file; "
-                    "keep one, or give each its own speaker name"
-                )
         start, end = self._span(line, record, sound.seconds)
         values: dict[Dimension, float | None] = dict.fromkeys(DIMENSIONS)
         ratings = {}
@@ -250,6 +256,7 @@ class _RowReader:
             channel=channel,
             track=track,
             rater=record["rater"] or str(self._table.path),
+            manifest=self._table.path,
         )
 
     @contextmanager
@@ -271,7 +278,7 @@ class _RowReader:
         if not cell:
             raise ValueError("the cell is empty")
         name = " ".join(unicodedata.normalize("NFC", cell).split())
-        if (first := self._speakers.setdefault(name.casefold(), name)) != name:
+        if (first := self._spellings.setdefault(name.casefold(), name)) != name:
             raise ValueError(f"{name!r} and {first!r} differ only in case; use one spelling")
         return name
 

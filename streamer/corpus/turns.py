@@ -23,7 +23,16 @@ FINGERPRINT_PIECES, FINGERPRINT_BYTES = 64, 4096
 class Turns:
     file: Path
     speaker: str
-    rows: tuple[Row, ...]
+    rows: tuple[Row, ...]  # from one manifest or several
+
+    def __post_init__(self) -> None:
+        for row in self.rows:
+            if (row.channel, row.track) != (self.channel, self.track):
+                raise UserError(
+                    f"{self.speaker!r} has one channel or track of {self.file.name} in "
+                    f"{self.rows[0].place}, and another in {row.place}. "
+                    "Keep one, or give each its own speaker name."
+                )
 
     @classmethod
     def whole(cls, file: Path, speaker: str) -> Self:
@@ -93,7 +102,7 @@ class Turns:
             if max(row.start or 0, row.end or 0) > first * FRAME_S + END_SLACK_S:
                 raise UserError(
                     f"The sound of {self.file} ends at {first * FRAME_S:.2f} s, before the span "
-                    f"in row {row.line} does."
+                    f"in {row.place} does."
                 )
 
     def fingerprint(self) -> str:

@@ -75,7 +75,7 @@ def find_recordings(folder: Path, manifest: Path | None = None) -> list[Turns]:
         for row in rows:
             if not is_inside(row.file, folder):
                 raise UserError(
-                    f"{manifest}, row {row.line}: {row.file} is outside {folder}. "
+                    f"{row.file}, in {row.place}, is outside {folder}. "
                     "Give a folder that holds every recording."
                 )
         return turns_of([replace(row, file=row.file.resolve()) for row in rows])

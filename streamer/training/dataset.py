@@ -103,15 +103,15 @@ def _without_machine_labels(rows: Sequence[Row]) -> list[Row]:
 
 def _from_categories(rows: Sequence[Row]) -> list[Row]:
     places = COORDINATES | {word: COORDINATES[emotion] for word, emotion in ADJECTIVES.items()}
-    unknown: dict[str, int] = {}
+    unknown: dict[str, str] = {}
     mapped = []
     for row in rows:
         arousal, valence = places.get((row.label or "").casefold(), (None, None))
         mapped.append(replace(row, arousal=arousal, valence=valence))
         if row.label and arousal is None:
-            unknown.setdefault(row.label, row.line)
+            unknown.setdefault(row.label, row.place)
     if unknown:
-        labels = ", ".join(f"{label!r} (first in row {line})" for label, line in unknown.items())
+        labels = ", ".join(f"{label!r} (first in {place})" for label, place in unknown.items())
         raise UserError(
             f"No valence and arousal are known for the labels {labels}. Add the columns "
             f"`arousal` and `valence`, or use these labels: {', '.join(COORDINATES)}."

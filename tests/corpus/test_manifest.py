@@ -4,6 +4,7 @@ import pytest
 
 from streamer.corpus.manifest import Row, read_manifest, read_manifests
 from streamer.corpus.scale import Scale
+from streamer.corpus.turns import turns_of
 from streamer.errors import UserError
 
 
@@ -29,6 +30,24 @@ def test_a_manifest_saved_from_a_spreadsheet(read, tmp_path):
     )
     expected = Row(4, tmp_path / "audio/a.wav", "007", 1.5, 4, 0.5, None, labelled_by="machine")
     assert read(text, Scale(1, 9)) == [expected]
+
+
+def test_raters_must_spell_a_speaker_alike(read, tmp_path):
+    read("file,speaker,arousal\naudio/a.wav,P1,-1\n")
+    (tmp_path / "second.csv").write_text("file,speaker,arousal\naudio/a.wav,p1,-1\n")
+    with pytest.raises(UserError, match=r"second\.csv, row 2: .*'p1' and 'P1' differ only in case"):
+        read_manifests([tmp_path / "manifest.csv", tmp_path / "second.csv"])
+
+
+def test_a_speaker_has_one_channel_of_a_file_in_all_manifests(read, tmp_path):
+    both = read("file,speaker,channel\naudio/a.wav,a,1\naudio/a.wav,a,2\n")
+    with pytest.raises(UserError, match=r"row 2 of .*manifest\.csv, and another in row 3"):
+        turns_of(both)
+    (tmp_path / "second.csv").write_text("file,speaker,channel\naudio/a.wav,a,R\n")
+    second = read_manifest(tmp_path / "second.csv")
+    with pytest.raises(UserError, match=r"another in row 2 of .*second\.csv"):
+        turns_of([both[0], *second])
+    assert [turns.channel for turns in turns_of([both[1], *second])] == [2]
 
 
 def test_a_scale_is_never_guessed(read):
@@ -105,7 +124,6 @@ def test_ratings_that_do_not_fit_the_span_are_noticed(read, tmp_path, last, mess
         ("file,speaker,mic\naudio/a.wav,a,2\n", "is `mic` the channel"),
         ("file,speaker,channel\naudio/a.wav,a,0\n", "count from 1"),
         ("file,speaker,channel\naudio/a.wav,a,3\n", "has 2 channel"),
-        ("file,speaker,channel\naudio/a.wav,a,1\naudio/a.wav,a,2\n", "another channel"),
         ("file,speaker,track\naudio/a.wav,a,2\n", "no track 2"),
         ("file,speaker,arousal,EmoVal\naudio/a.wav,a,-1,0\n", "`EmoVal` hold ratings of valence"),
         ("file,speaker,arousal,Arousal\naudio/a.wav,a,0,1\n", "two columns called `arousal`"),
