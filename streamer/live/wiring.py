@@ -14,20 +14,21 @@ log = logging.getLogger(__name__)
 
 def wire(stream: Commanded, settings: Settings, stack: ExitStack) -> Controller:
     """Everything stays open until `stack` closes."""
-    attach(publisher := Publisher(settings), stream, stack)
-    controller = stack.enter_context(closing(Controller(stream, settings)))
-    control = stack.enter_context(closing(ControlServer(controller, settings)))
-    addresses = Addresses(publisher.address, control.address)
-    stream.reporters["addresses"] = lambda: addresses
-    log.info("Publishing on %s, and taking commands on %s", publisher.address, control.address)
-    if settings.web.enabled:
-        from streamer.outputs.monitor import Monitor
+    with stream.lock:  # a command that is already waiting must find every part in place
+        attach(publisher := Publisher(settings), stream, stack)
+        controller = stack.enter_context(closing(Controller(stream, settings)))
+        control = stack.enter_context(closing(ControlServer(controller, settings)))
+        addresses = Addresses(publisher.address, control.address)
+        stream.reporters["addresses"] = lambda: addresses
+        log.info("Publishing on %s, and taking commands on %s", publisher.address, control.address)
+        if settings.web.enabled:
+            from streamer.outputs.monitor import Monitor
 
-        attach(monitor := Monitor(controller.handle, settings), stream, stack)
-        addresses = Addresses(publisher.address, control.address, monitor.url)
-        log.info("The monitor is at %s", monitor.url)
-    for output in open_outputs(settings):
-        attach(output, stream, stack)
+            attach(monitor := Monitor(controller.handle, settings), stream, stack)
+            addresses = Addresses(publisher.address, control.address, monitor.url)
+            log.info("The monitor is at %s", monitor.url)
+        for output in open_outputs(settings):
+            attach(output, stream, stack)
     return controller
 
 

@@ -1,6 +1,7 @@
 import json
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 
 import msgspec
@@ -8,12 +9,15 @@ import pytest
 import zmq
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import asdict
 
 from streamer import events
 from streamer.client import Control
 from streamer.features.frontend import Frame
 from streamer.live import commands, control, health
 from streamer.messages import EncoderStatus, RecordingStatus
+from streamer.outputs import monitor
+from streamer.outputs.monitor import Monitor
 from tests.support.rig import Rig, reading
 
 
@@ -21,6 +25,24 @@ from tests.support.rig import Rig, reading
 def rig(tmp_path):
     with Rig(tmp_path) as rig:
         yield rig
+
+
+def test_a_status_during_the_start_waits_for_every_part(tmp_path, monkeypatch):
+    address, asked = f"ipc://{tmp_path}/control", []
+
+    def status():
+        with closing(Control(address, timeout=30)) as early:
+            return early.request("status")
+
+    def slow_monitor(*arguments):
+        asked.append(asker.submit(status))
+        wait(asked, timeout=0.5)
+        return Monitor(*arguments)
+
+    monkeypatch.setattr(monitor, "Monitor", slow_monitor)
+    flags = {"network.control": address, "web.enabled": True, "web.port": 0}
+    with ThreadPoolExecutor(1) as asker, Rig(tmp_path, flags) as rig:
+        assert asked[0].result().parts["addresses"] == asdict(rig.worker.status().parts.addresses)
 
 
 def connect(rig, kind):
