@@ -47,7 +47,7 @@ class LearnerLink:
     def __init__(self, worker: Host, settings: Settings) -> None:
         self._worker = worker
         self._settings = settings
-        self._base = load_pool(settings.pool)  # whole, since the learner gets it
+        self._base = load_pool(settings.pool, to_train=False)
         self._speech: list[tuple[str, Heard]] = []
         self._visit = 0
         self._unwanted: frozenset[str] = frozenset()  # whom the learner has yet to be told of
@@ -127,7 +127,7 @@ class LearnerLink:
     # The supervisor's thread runs the rest.
 
     def _talk(self, child: Child) -> None:
-        child.load(learning, self._base, self._settings)
+        child.load(learning, self._base.identity, self._settings)
         batch: Batch | None = Batch()
         while batch:
             self._publish(child.ask(batch))

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from streamer.crm.pool import SSRM, Pool
+from streamer.crm.pool import SSRM
 from streamer.errors import UserError
 from streamer.features.track import Heard, Track
 from streamer.features.views import views_in_use
 from streamer.settings import Settings
 from streamer.store.learned import Decision, Learned, count
+from streamer.store.pool_file import load_pool
 from streamer.store.state import Store
 from streamer.units import FRAME_S, frames_in
 
@@ -102,9 +103,14 @@ class Gatherer:
 
 
 @contextmanager
-def learning(base: Pool, settings: Settings) -> Iterator[Callable[[Batch], Report]]:
+def learning(base_identity: str, settings: Settings) -> Iterator[Callable[[Batch], Report]]:
     """What the child runs. However the daemon ends, what it has sent is still learned."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a shutdown sends it to every process
+    base = load_pool(settings.pool)  # here, since what only training needs is most of its size
+    if base.identity != base_identity:
+        raise UserError(
+            f"{settings.pool} has changed since the start. Start affect-streamer again to learn."
+        )
     store = Store(settings.state_dir, base)
     try:
         with store.locked():

@@ -1,6 +1,7 @@
 """The link and its real process, behind a worker that is fed as fast as it can take."""
 
 import resource
+import shutil
 import time
 from contextlib import ExitStack, closing
 from functools import cache
@@ -14,6 +15,7 @@ from streamer import child, events
 from streamer.audio.file import in_blocks
 from streamer.features.frontend import Frame, FrontEnd
 from streamer.features.views import views_in_use
+from streamer.files import STARTER_POOLS
 from streamer.learner import link
 from streamer.learner.link import LearnerLink
 from streamer.learner.process import Batch, Gatherer
@@ -120,6 +122,17 @@ def test_a_damaged_store_is_reported_and_never_overwritten(start, settings, star
     bench.visit()
     assert store.path.name in bench.until(state="failed")["problem"]
     assert store.path.read_bytes() == damaged
+
+
+def test_nothing_is_learned_for_a_pool_that_is_not_the_streams(starter, settings, tmp_path):
+    path = shutil.copy(settings.pool, tmp_path / "lab.pool")
+    with ExitStack() as stack:
+        bench = Bench(starter, msgspec.structs.replace(settings, pool=str(path)), stack)
+        first = psutil.Process(bench.until(state="listening")["pid"])
+        shutil.copy(STARTER_POOLS["starter-1"], path)
+        first.kill()
+        wait_until(lambda: "has changed since the start" in (bench.link.report().problem or ""))
+        assert bench.worker.pool.identity == starter.identity
 
 
 @pytest.fixture
