@@ -141,8 +141,16 @@ def test_a_manifests_speaker_gets_their_own_baseline_and_nobody_elses(tmp_path):
     person = {"client": write_wav(tmp_path / "client.wav", said("client", 8))}
     table = streamer.analyze(tmp_path / "turns.csv", person=person, summary=True)
     assert list(table.arousal_change.notna()) == [True, False]
-    with pytest.raises(streamer.UserError, match="Client is none of the manifest's speakers"):
-        streamer.analyze(tmp_path / "turns.csv", person={"Client": person["client"]})
+    with pytest.raises(streamer.UserError, match="Ann is none of the manifest's speakers"):
+        streamer.analyze(tmp_path / "turns.csv", person={"Ann": person["client"]})
+
+
+@pytest.mark.parametrize("wish", [("--ignore", "ann"), ("--person", "ann=a.wav")])
+def test_a_second_manifest_cannot_lose_a_person_by_a_capital(cli, tmp_path, wish):
+    write_wav(tmp_path / "a.wav", said("client", 8))
+    for manifest, name in ("monday.csv", "ann"), ("friday.csv", "Ann"):
+        (tmp_path / manifest).write_text(f"file,speaker\na.wav,{name}\n")
+    assert "only in case" in cli("analyze", "monday.csv", "friday.csv", *wish, fails=True).stderr
 
 
 def test_a_span_is_enrolled_from_its_speakers_own_channel(tmp_path):

@@ -77,6 +77,12 @@ class Analysis:
             enrolled, listed, map(checked_name, own), speaker_names(speakers)
         ):
             raise UserError(f"{min(unknown)} is to be ignored, but is neither enrolled nor listed.")
+        given = {name.casefold(): name for name in enrolled | ignored}
+        for speaker in sorted(listed - enrolled - ignored):
+            if twin := given.get(speaker.casefold()):
+                raise UserError(
+                    f"{twin} and a manifest's {speaker} differ only in case. Use one spelling."
+                )
         named = not listed.isdisjoint(enrolled | ignored)
         shares_a_file = len({turns.file for turns in batch}) < len(batch)
         if (
