@@ -16,9 +16,10 @@ import numpy as np
 from benchmarks import add_corpora_option
 from models.corpora import by_speaker, read_corpus
 from streamer.audio.file import in_blocks, read_samples
+from streamer.features.frames import frames_of, sifted
 from streamer.people.turns import Said, TurnFinder, find_speakers, in_hindsight
 from streamer.people.voice import SIZE, pieces_of
-from streamer.pipeline import Pipeline, frames_of, sifted
+from streamer.pipeline import Pipeline
 from streamer.reports.summary import is_speech
 from streamer.reports.table import ResultTable
 from streamer.settings import load_settings

@@ -16,6 +16,7 @@ Result = TypeVar("Result")
 Advance: TypeAlias = Callable[[float], None]
 
 WORTH_PROCESSES_S = 150  # less audio than this is done before the workers have started
+WORTH_A_CHILD_S = 90
 SHOW_EVERY_S = 0.25
 
 
@@ -49,6 +50,11 @@ def in_parallel(
             finally:
                 finished.set()
                 watcher.join()
+
+
+def worth_a_second_core(audio_s: float) -> bool:
+    """For one recording, while nothing else runs."""
+    return audio_s > WORTH_A_CHILD_S and cores() > 1
 
 
 def cores() -> int:

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import chain
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -18,17 +18,15 @@ from streamer.blocks import BLOCK_FRAMES, batched
 from streamer.crm.consensus import Verdict
 from streamer.crm.pool import Pool
 from streamer.crm.scorer import Scorer, Verdicts
-from streamer.features.frontend import Frame, FrontEnd, Sifted, Sifter
+from streamer.features.frames import Blocks, frames_of
+from streamer.features.frontend import Frame
 from streamer.features.track import MEMORY_FRAMES, Heard, Listener, Track
 from streamer.features.views import views_in_use, views_to_train
 from streamer.messages import Estimate, State, change_from
 from streamer.people.room import NO_BASELINE, Room
 from streamer.people.turns import Attributed, Guess, Said, by_turns, in_hindsight
 from streamer.settings import Settings
-from streamer.units import DIMENSIONS, FRAME_RATE, Floats, Samples, View, frames_in
-
-# Audio of shape (frames, FRAME_SAMPLES). A block follows the last, unless it brings its own `seq`.
-Blocks: TypeAlias = Iterable[Samples | tuple[int, Samples]]
+from streamer.units import DIMENSIONS, FRAME_RATE, Floats, View, frames_in
 
 HOLD_FRAMES = frames_in(1)  # so that a breath does not blank the signal
 
@@ -254,42 +252,22 @@ def instrument_of(pool: Pool, views: Sequence[View], settings: Settings) -> str:
     return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:12]
 
 
-def frames_of(blocks: Blocks, settings: Settings) -> Iterator[Frame]:
-    with FrontEnd(settings.speech) as front_end:
-        for seq, audio in _numbered(blocks):
-            yield from front_end.process(audio, seq)
-
-
-def sifted(blocks: Blocks, settings: Settings) -> Iterator[Sifted]:
-    """The frames of each block, without LLDs."""
-    sifter = Sifter(settings.speech)
-    return (sifter.sift(audio, seq) for seq, audio in _numbered(blocks))
-
-
-def speech(blocks: Blocks, settings: Settings, views: Sequence[View]) -> Iterator[Heard]:
+def speech(frames: Iterable[Frame], settings: Settings, views: Sequence[View]) -> Iterator[Heard]:
     """The first half of the pipeline: the features of a recording's speech."""
     with closing(Listener(views, settings)) as listener:
-        for frames in batched(frames_of(blocks, settings)):
-            yield from chain.from_iterable(listener.hear(frames))
+        for block in batched(frames):
+            yield from chain.from_iterable(listener.hear(block))
 
 
 def extract(blocks: Blocks, settings: Settings, views: Sequence[View] = ()) -> Track:
     """In the given views, or else in those that a new pool would get."""
     views = views or views_to_train(settings)
-    return Track.of(list(speech(blocks, settings, views)), views)
+    return Track.of(list(speech(frames_of(blocks, settings), settings, views)), views)
 
 
 def score(track: Track, pool: Pool, settings: Settings) -> Floats:
     """The second half: (frames, 2) values along DIMENSIONS, with NaN where there is none."""
     return track.values(Scorer(pool, views_in_use(pool, settings), settings.consensus))
-
-
-def _numbered(blocks: Blocks) -> Iterator[tuple[int, Samples]]:
-    seq = 0
-    for block in blocks:
-        seq, audio = block if isinstance(block, tuple) else (seq, block)
-        yield seq, audio
-        seq += len(audio)
 
 
 def _columns(verdict: Verdict | None) -> tuple[Any, ...]:

@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamer.audio.file import in_blocks
+from streamer.features.frames import frames_of
 from streamer.features.frontend import FrontEnd
 from streamer.features.smile import SmileStream
-from streamer.pipeline import Pipeline, extract, frames_of, score
+from streamer.pipeline import Pipeline, extract, score
 from streamer.settings import load_settings
 from tests.support.speech import demo, estimates, silence, speech
 

@@ -11,7 +11,8 @@ from contextlib import ExitStack, closing, contextmanager
 import numpy as np
 import psutil
 
-from streamer.pipeline import Pipeline, frames_of
+from streamer.features.frames import frames_of
+from streamer.pipeline import Pipeline
 from streamer.settings import load_settings
 from streamer.store.pool_file import load_pool
 from streamer.units import FRAME_SAMPLES, SAMPLE_RATE

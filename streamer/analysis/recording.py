@@ -2,39 +2,32 @@
 
 import logging
 import re
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import msgspec
-import numpy as np
 
 from streamer.audio.source import is_pipe
-from streamer.blocks import BLOCK_FRAMES, batched
-from streamer.child import Child
+from streamer.blocks import BLOCK_FRAMES
 from streamer.corpus.manifest import Row
 from streamer.corpus.table import seconds_from
 from streamer.corpus.turns import Turns
 from streamer.crm.pool import Pool
 from streamer.errors import UserError
-from streamer.features.frontend import Frame, Sifted
-from streamer.features.llds import LldStream
+from streamer.features.frames import frames_of, frames_on_two_cores, sifted
 from streamer.messages import Estimate
-from streamer.parallel import Advance, cores, unheeded
+from streamer.parallel import Advance, unheeded, worth_a_second_core
 from streamer.people.person import Person, checked_name
 from streamer.people.turns import Said, find_speakers, speaker_names
 from streamer.people.voice import pieces_of
-from streamer.pipeline import Blocks, Pipeline, frames_of, sifted
+from streamer.pipeline import Pipeline
 from streamer.settings import MAX_PEOPLE, InputSettings, PeopleSettings, Settings
-from streamer.units import Floats, frames_in
+from streamer.units import frames_in
 
 PIPE_FRAMES = frames_in(1)  # at once: its writer may be a microphone, and its reader waiting
-WORTH_A_CHILD_S = 90
-CHILD_BLOCKS = 10  # of 2 s: each request may wait some milliseconds for the interpreter
 _TIME = r"(?:\d+:){0,2}\d+(?:\.\d+)?"
 _SPAN = re.compile(rf"(?:(?P<file>.+)@)?(?P<start>{_TIME})-(?P<end>{_TIME})")
 
@@ -107,7 +100,7 @@ class Analysis:
 
     def using_idle_core(self, jobs: int, seconds: float) -> Self:
         """Several jobs have a core each. One long one is given a second."""
-        return replace(self, on_two_cores=jobs == 1 and seconds > WORTH_A_CHILD_S and cores() > 1)
+        return replace(self, on_two_cores=jobs == 1 and worth_a_second_core(seconds))
 
     def pipeline(self) -> Pipeline:
         pipeline = Pipeline(self.pool, self.settings)
@@ -127,7 +120,7 @@ class Analysis:
     ) -> Iterator[Estimate]:
         """One for each frame. `found` saves `find_turns` a second time."""
         found = self.find_turns(turns) if found is None else found
-        front_end = _frames_with_a_child if self.on_two_cores else frames_of
+        front_end = frames_on_two_cores if self.on_two_cores else frames_of
         frames = front_end(turns.blocks(self.settings.input, advance), self.settings)
         at_once = PIPE_FRAMES if is_pipe(turns.file) else BLOCK_FRAMES
         with closing(self.pipeline()) as pipeline:
@@ -162,27 +155,3 @@ def sample_named(text: str, batch: Sequence[Turns]) -> Turns:
     if start >= end:
         raise UserError(f"The span {text} must end after it starts.")
     return replace(of[0], speaker="", rows=(Row(0, of[0].file, "", start, end),))
-
-
-def _frames_with_a_child(blocks: Blocks, settings: Settings) -> Iterator[Frame]:
-    """openSMILE is over half of the work. It gets a core, and always has its next block at hand."""
-    with ThreadPoolExecutor(1) as courier, closing(Child("extractor", niceness=0)) as child:
-        started = courier.submit(child.load, LldStream)
-        ahead: deque[tuple[Sifted, Future[Floats]]] = deque()
-
-        def finished(keeping: int) -> Iterator[Frame]:
-            while len(ahead) > keeping:
-                started.result()
-                block, llds = ahead.popleft()
-                block.take(llds.result())
-                yield from block.frames
-
-        try:
-            for parts in batched(sifted(blocks, settings), CHILD_BLOCKS):
-                block = Sifted.join(parts)
-                ahead.append((block, courier.submit(child.ask, np.array(block.fed))))
-                yield from finished(keeping=2)
-        except UserError:  # what came before a break in the file is still good
-            yield from finished(keeping=0)
-            raise
-        yield from finished(keeping=0)

@@ -10,10 +10,11 @@ from streamer.audio.source import is_pipe
 from streamer.corpus.turns import Turns
 from streamer.crm.pool import Pool
 from streamer.errors import UserError
+from streamer.features.frames import frames_of, frames_on_two_cores
 from streamer.features.track import Track
 from streamer.features.views import views_in_use
 from streamer.learner.life_cycle import Learner
-from streamer.parallel import Advance
+from streamer.parallel import Advance, worth_a_second_core
 from streamer.pipeline import speech
 from streamer.progress import progress
 from streamer.settings import Settings
@@ -64,7 +65,8 @@ def _sequences(turns: Turns, base: Pool, settings: Settings, advance: Advance) -
     """At least one, even from a file without speech, so that it gets a decision too."""
     length = frames_in(settings.learner.max_speech_s)
     views = views_in_use(base, settings)
-    heard = speech(turns.blocks(settings.input, advance), settings, views)
+    front_end = frames_on_two_cores if worth_a_second_core(turns.seconds) else frames_of
+    heard = speech(front_end(turns.blocks(settings.input, advance), settings), settings, views)
     yield Track.of(list(islice(heard, length)), views)
     while more := list(islice(heard, length)):
         yield Track.of(more, views)

@@ -8,6 +8,7 @@ import pytest
 from scipy.stats import ttest_rel
 
 from streamer.corpus import cache
+from streamer.learner import from_files
 from streamer.people.person import KeptPeople, Person
 from streamer.people.voice import SIZE
 from streamer.spreadsheet import write_table
@@ -57,6 +58,16 @@ def test_learn_import_export_and_forget(cli, pool, settings, short, starter, tmp
     assert left == {speakers[1]}
     pool("reset")
     assert current_pool(settings).identity == starter.identity
+
+
+def test_two_cores_learn_what_one_does(starter, rules, tmp_path, monkeypatch):
+    file = write_wav(tmp_path / "a.wav", voice(0)[0])
+    settings = rules(min_speech_s=5, max_speech_s=15, red_ex=1, tolerance=1)
+    pools = set()
+    for answer in (False, True):
+        monkeypatch.setattr(from_files, "worth_a_second_core", lambda _, answer=answer: answer)
+        pools.add(from_files.learn_files([file], starter, settings)[0].pool.identity)
+    assert len(pools) == 1 and starter.identity not in pools
 
 
 def test_forget_takes_the_cache_and_the_log_and_lists_recordings(pool, settings, starter, tmp_path):

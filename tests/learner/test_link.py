@@ -13,6 +13,7 @@ from msgspec.structs import asdict
 
 from streamer import child, events
 from streamer.audio.file import in_blocks
+from streamer.features.frames import frames_of
 from streamer.features.frontend import Frame, FrontEnd
 from streamer.features.views import views_in_use
 from streamer.files import STARTER_POOLS
@@ -138,7 +139,8 @@ def test_nothing_is_learned_for_a_pool_that_is_not_the_streams(starter, settings
 @pytest.fixture
 def heard(starter, settings):
     """Ten seconds of speech."""
-    return list(speech(in_blocks(voice(0)[0]), settings, views_in_use(starter, settings)))[:250]
+    frames = frames_of(in_blocks(voice(0)[0]), settings)
+    return list(speech(frames, settings, views_in_use(starter, settings)))[:250]
 
 
 def alternating(heard, names):

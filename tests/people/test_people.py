@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from streamer import events
 from streamer.audio.file import in_blocks
 from streamer.errors import UserError
+from streamer.features.frames import frames_of
 from streamer.live.worker import Worker
 from streamer.people.person import KeptPeople
-from streamer.pipeline import Pipeline, frames_of
+from streamer.pipeline import Pipeline
 from streamer.reports.summary import is_speech
 from streamer.settings import InputSettings, PeopleSettings, SpeechSettings
 from tests.support.speech import conversation, said, silence, speech

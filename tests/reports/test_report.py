@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from streamer import __version__, events
+from streamer.features.frames import frames_of
 from streamer.features.views import VIEWS
 from streamer.files import BUNDLED, STARTER_POOLS
 from streamer.outputs import recorder
-from streamer.pipeline import frames_of
 from streamer.reports import methods
 from streamer.reports.session import session_of_recording
 from streamer.reports.session_page import write_page, write_recording_page

@@ -10,8 +10,9 @@ import soxr
 from scipy.signal import lfilter
 
 from streamer.audio.file import in_blocks, read_samples
+from streamer.features.frames import frames_of
 from streamer.files import DEMO_CLIP
-from streamer.pipeline import Pipeline, extract, frames_of
+from streamer.pipeline import Pipeline, extract
 from streamer.settings import load_settings
 from streamer.training.rated import Rated
 from streamer.units import FRAME_S, SAMPLE_RATE

@@ -1,0 +1,69 @@
+"""A whole recording's frames, made on one core or on two."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from typing import TypeAlias
+
+import numpy as np
+
+from streamer.blocks import batched
+from streamer.errors import UserError
+from streamer.features.frontend import Frame, FrontEnd, Sifted, Sifter
+from streamer.features.llds import LldStream
+from streamer.settings import Settings
+from streamer.units import Floats, Samples
+
+# Audio of shape (frames, FRAME_SAMPLES). A block follows the last, unless it brings its own `seq`.
+Blocks: TypeAlias = Iterable[Samples | tuple[int, Samples]]
+
+CHILD_BLOCKS = 10  # of 2 s: each request may wait some milliseconds for the interpreter
+
+
+def frames_of(blocks: Blocks, settings: Settings) -> Iterator[Frame]:
+    with FrontEnd(settings.speech) as front_end:
+        for seq, audio in _numbered(blocks):
+            yield from front_end.process(audio, seq)
+
+
+def sifted(blocks: Blocks, settings: Settings) -> Iterator[Sifted]:
+    """The frames of each block, without LLDs."""
+    sifter = Sifter(settings.speech)
+    return (sifter.sift(audio, seq) for seq, audio in _numbered(blocks))
+
+
+def frames_on_two_cores(blocks: Blocks, settings: Settings) -> Iterator[Frame]:
+    """openSMILE is over half of the work. It gets a core, and always has its next block at hand."""
+    # Imported here, since the daemon loads this module and is short of memory.
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    from streamer.child import Child
+
+    with ThreadPoolExecutor(1) as courier, closing(Child("extractor", niceness=0)) as child:
+        started = courier.submit(child.load, LldStream)
+        ahead: deque[tuple[Sifted, Future[Floats]]] = deque()
+
+        def finished(keeping: int) -> Iterator[Frame]:
+            while len(ahead) > keeping:
+                started.result()
+                block, llds = ahead.popleft()
+                block.take(llds.result())
+                yield from block.frames
+
+        try:
+            for parts in batched(sifted(blocks, settings), CHILD_BLOCKS):
+                block = Sifted.join(parts)
+                ahead.append((block, courier.submit(child.ask, np.array(block.fed))))
+                yield from finished(keeping=2)
+        except UserError:  # what came before a break in the file is still good
+            yield from finished(keeping=0)
+            raise
+        yield from finished(keeping=0)
+
+
+def _numbered(blocks: Blocks) -> Iterator[tuple[int, Samples]]:
+    seq = 0
+    for block in blocks:
+        seq, audio = block if isinstance(block, tuple) else (seq, block)
+        yield seq, audio
+        seq += len(audio)
