@@ -178,7 +178,7 @@ def _with_track(container: av.container.InputContainer, track: int, path: Path) 
     usable = [
         stream
         for stream in (streams[track - 1 : track] if track else streams)
-        if stream.codec_context is not None and stream.rate
+        if stream.codec_context is not None and stream.codec_context.rate
     ]
     if not usable:
         raise _unheard(path, "has no audio track that can be decoded")

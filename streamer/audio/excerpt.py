@@ -21,7 +21,7 @@ def excerpt_wav(
     """A mono WAV file at the recording's own rate. Times are as in `read_blocks`."""
     parts = []
     with opened(path, track) as file:
-        rate = file.stream.rate
+        rate = file.stream.codec_context.rate
         missing = round((end_s - start_s) * rate)
         try:
             for piece in decoded(file, path, start_s):

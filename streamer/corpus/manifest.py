@@ -176,7 +176,7 @@ def _sound(file: Path, track: int, exactly: bool) -> _Sound:
     if may_be_raw(file):
         raise ValueError(f"{file} is raw sound, which has no rate; save it as WAV")
     with opened(file, track) as found:
-        seconds, channels = found.declared_s, found.stream.channels
+        seconds, channels = found.declared_s, found.stream.codec_context.channels
         if exactly and not found.states_length:
             seconds = measured_s(file, track)
     return _Sound(seconds or math.inf, channels)

@@ -12,8 +12,9 @@ def encode(path, codec, rate, layout="mono", video=False, seconds=8):
     with av.open(str(path), "w") as container:
         if video:
             pictures = container.add_stream("mpeg4", rate=1, width=64, height=64)
-        stream = container.add_stream(codec, rate=rate, layout=layout, bit_rate=128_000)
-        channels = np.tile(sound, (stream.channels, 1))
+        # The MP3 encoder in PyAV 19.2 fails to end a stream from 128 kbit/s up.
+        stream = container.add_stream(codec, rate=rate, layout=layout, bit_rate=96_000)
+        channels = np.tile(sound, (stream.codec_context.channels, 1))
         frame = av.AudioFrame.from_ndarray(channels, format="fltp", layout=layout)
         frame.rate, frame.pts = rate, 0
         container.mux([*stream.encode(frame), *stream.encode(None)])
