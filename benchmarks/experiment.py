@@ -133,8 +133,10 @@ def timing(kind, stack, folder):
 
     errors = {phase: [] for phase in phases.values()}
     for before, reading in pairwise(daemon.received["affect"]):
-        levels = [each["level_db"] or -120 for each in (before, reading)]
-        if levels[0] < -60 < levels[1] and reading["seq"] == before["seq"] + 1:
+        levels = [each["level_db"] for each in (before, reading)]
+        if None in levels or reading["seq"] != before["seq"] + 1:
+            continue  # the input may come back in the middle of a beep
+        if levels[0] < -60 < levels[1]:
             # The frame's level tells how much of it the beep fills.
             heard = reading["t"] + FRAME_S * (1 - 10 ** ((levels[1] - BEEP_DB) / 10))
             played = min(phases, key=lambda onset: abs(onset - heard))
