@@ -17,7 +17,7 @@ from streamer.corpus.table import seconds_from
 from streamer.corpus.turns import Turns
 from streamer.crm.pool import Pool
 from streamer.errors import UserError
-from streamer.features.frames import frames_of, frames_on_two_cores, sifted
+from streamer.features.frames import frames_of, sifted
 from streamer.messages import Estimate
 from streamer.parallel import Advance, unheeded, worth_a_second_core
 from streamer.people.person import Person, checked_name
@@ -120,8 +120,8 @@ class Analysis:
     ) -> Iterator[Estimate]:
         """One for each frame. `found` saves `find_turns` a second time."""
         found = self.find_turns(turns) if found is None else found
-        front_end = frames_on_two_cores if self.on_two_cores else frames_of
-        frames = front_end(turns.blocks(self.settings.input, advance), self.settings)
+        blocks = turns.blocks(self.settings.input, advance)
+        frames = frames_of(blocks, self.settings, self.on_two_cores)
         at_once = PIPE_FRAMES if is_pipe(turns.file) else BLOCK_FRAMES
         with closing(self.pipeline()) as pipeline:
             yield from pipeline.run(frames, found, at_once)

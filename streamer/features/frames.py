@@ -20,10 +20,8 @@ Blocks: TypeAlias = Iterable[Samples | tuple[int, Samples]]
 CHILD_BLOCKS = 10  # of 2 s: each request may wait some milliseconds for the interpreter
 
 
-def frames_of(blocks: Blocks, settings: Settings) -> Iterator[Frame]:
-    with FrontEnd(settings.speech) as front_end:
-        for seq, audio in _numbered(blocks):
-            yield from front_end.process(audio, seq)
+def frames_of(blocks: Blocks, settings: Settings, on_two_cores: bool = False) -> Iterator[Frame]:
+    return (_on_two_cores if on_two_cores else _on_one_core)(blocks, settings)
 
 
 def sifted(blocks: Blocks, settings: Settings) -> Iterator[Sifted]:
@@ -32,7 +30,13 @@ def sifted(blocks: Blocks, settings: Settings) -> Iterator[Sifted]:
     return (sifter.sift(audio, seq) for seq, audio in _numbered(blocks))
 
 
-def frames_on_two_cores(blocks: Blocks, settings: Settings) -> Iterator[Frame]:
+def _on_one_core(blocks: Blocks, settings: Settings) -> Iterator[Frame]:
+    with FrontEnd(settings.speech) as front_end:
+        for seq, audio in _numbered(blocks):
+            yield from front_end.process(audio, seq)
+
+
+def _on_two_cores(blocks: Blocks, settings: Settings) -> Iterator[Frame]:
     """openSMILE is over half of the work. It gets a core, and always has its next block at hand."""
     # Imported here, since the daemon loads this module and is short of memory.
     from concurrent.futures import Future, ThreadPoolExecutor

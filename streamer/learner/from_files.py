@@ -10,11 +10,12 @@ from streamer.audio.source import is_pipe
 from streamer.corpus.turns import Turns
 from streamer.crm.pool import Pool
 from streamer.errors import UserError
-from streamer.features.frames import frames_of, frames_on_two_cores
+from streamer.features.frames import frames_of
+from streamer.features.frontend import Frame
 from streamer.features.track import Track
 from streamer.features.views import views_in_use
 from streamer.learner.life_cycle import Learner
-from streamer.parallel import Advance, worth_a_second_core
+from streamer.parallel import worth_a_second_core
 from streamer.pipeline import speech
 from streamer.progress import progress
 from streamer.settings import Settings
@@ -36,13 +37,16 @@ def learn_files(
     learner = Learner(base, settings)
     decisions: list[Decision] = []
     first, owners, problems = None, {}, []
-    with progress("Learning", sum(map(duration_s, files))) as advance:
-        for file in files:
+    lengths_s = list(map(duration_s, files))
+    with progress("Learning", sum(lengths_s)) as advance:
+        for file, length_s in zip(files, lengths_s, strict=True):
             turns = Turns.whole(file, "")
             speaker = turns.fingerprint()
             owners[speaker] = file
+            blocks = turns.blocks(settings.input, advance)
+            frames = frames_of(blocks, settings, worth_a_second_core(length_s))
             try:
-                for track in _sequences(turns, base, settings, advance):
+                for track in _sequences(frames, base, settings):
                     decisions += learner.learn(speaker, track)
                     if first is None and learner.waiting:
                         first, first_models = track, list(learner.waiting)
@@ -61,12 +65,11 @@ def learn_files(
     return learner, [(owners[decision.speaker], decision) for decision in decisions], problems
 
 
-def _sequences(turns: Turns, base: Pool, settings: Settings, advance: Advance) -> Iterator[Track]:
+def _sequences(frames: Iterator[Frame], base: Pool, settings: Settings) -> Iterator[Track]:
     """At least one, even from a file without speech, so that it gets a decision too."""
     length = frames_in(settings.learner.max_speech_s)
     views = views_in_use(base, settings)
-    front_end = frames_on_two_cores if worth_a_second_core(turns.seconds) else frames_of
-    heard = speech(front_end(turns.blocks(settings.input, advance), settings), settings, views)
+    heard = speech(frames, settings, views)
     yield Track.of(list(islice(heard, length)), views)
     while more := list(islice(heard, length)):
         yield Track.of(more, views)
